@@ -1,0 +1,1 @@
+"""The live web page, metrics and health check."""

@@ -1,0 +1,1 @@
+"""What happens between a leased request and its response."""

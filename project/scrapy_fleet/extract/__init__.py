@@ -1,0 +1,1 @@
+"""Links, page fields and product data from HTML."""

@@ -1,0 +1,1 @@
+"""All crawl state in Redis. Imports no Scrapy."""

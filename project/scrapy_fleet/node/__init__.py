@@ -1,0 +1,1 @@
+"""What plugs into the Scrapy engine to make a process a node."""
