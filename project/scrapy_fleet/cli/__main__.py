@@ -1,0 +1,3 @@
+from scrapy_fleet.cli.main import main
+
+main()

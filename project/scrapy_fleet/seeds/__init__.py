@@ -1,0 +1,1 @@
+"""Seeds: what one is (record), and how the lists that people keep become seeds in Redis (load)."""
