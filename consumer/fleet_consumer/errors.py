@@ -1,0 +1,16 @@
+"""Errors that are shown to a user as one line."""
+
+import re
+
+# Greedy up to the last "@", because people paste passwords without escaping "@" or "/".
+_URL_PASSWORD = re.compile(r"(://[^\s:/]{0,256}:)\S{1,2048}@")
+_QUERY_PASSWORD = re.compile(r"([?&]\w{0,32}passw(?:or)?d=)[^&\s]+", re.IGNORECASE)
+
+
+class FleetError(Exception):
+    """Something the user can mend. The message names the cause and holds no password."""
+
+
+def redact(text: str) -> str:
+    """Return the text with the passwords of its URLs masked."""
+    return _URL_PASSWORD.sub(r"\1***@", _QUERY_PASSWORD.sub(r"\1***", text))

@@ -1,0 +1,145 @@
+"""An entry of the items list: one JSON object with the item's own fields, and `_fleet`.
+
+`_fleet` holds `v` (this format's version), `id`, `at`, `run` and `started`, and where they apply
+`key` (the key fields), `unchanged`, and `types`, which names what a top-level string stood for.
+"""
+
+import json
+from base64 import b64encode
+from collections.abc import Mapping, Sequence, Set
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from math import isfinite
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+import orjson
+from itemadapter import ItemAdapter
+
+from fleet_consumer.errors import FleetError
+
+FORMAT_VERSION = 1
+ENVELOPE = "_fleet"
+MAX_ENTRY_BYTES = 32 * 2**20
+MAX_NESTING = 100
+
+_NATIVE = frozenset({str, int, bool, type(None)})
+# datetime comes before date, its base class.
+_HINTS = (
+    (Decimal, "decimal"),
+    (datetime, "datetime"),
+    (date, "date"),
+    (bytes, "bytes"),
+    (bytearray, "bytes"),
+)
+
+
+class ItemError(FleetError):
+    """An item that cannot be written as an entry, or an entry that cannot be stored."""
+
+
+def encode_item(
+    fields: Mapping[str, Any],
+    *,
+    item_id: str,
+    at: int,
+    run: int,
+    run_started: int,
+    key_fields: Sequence[str] = (),
+    unchanged: bool = False,
+) -> bytes:
+    """Return the entry for an item. `at` and `run_started` are microseconds of Redis time.
+
+    `item_id` is the same when a page is handled twice in one run, and otherwise unique.
+    With `unchanged`, `fields` hold only the key: the row was seen again and keeps its values.
+    """
+    entry: dict[str, Any] = {}
+    types = {}
+    for name, value in fields.items():
+        if type(name) is not str:
+            name = _key_text(name, fields)
+        if type(value) in _NATIVE:
+            entry[name] = value
+            continue
+        try:
+            entry[name] = plain = _plain(value, 1)
+        except ItemError as error:
+            raise ItemError(f"Item field {name!r} {error}") from None
+        if type(plain) is str and (hint := _hint(value)):
+            types[name] = hint
+    if ENVELOPE in entry:
+        raise ItemError(f"The item field name {ENVELOPE!r} is reserved: rename that field")
+    envelope = {"v": FORMAT_VERSION, "id": item_id, "at": at, "run": run, "started": run_started}
+    if key_fields:
+        envelope["key"] = list(key_fields)
+    if types:
+        envelope["types"] = types
+    if unchanged:
+        envelope["unchanged"] = True
+    entry[ENVELOPE] = envelope
+    try:
+        encoded = dump_json(entry)
+    except ValueError as error:
+        raise ItemError(f"The item cannot be written as JSON: {error}") from None
+    if len(encoded) > MAX_ENTRY_BYTES:
+        raise ItemError(f"The item takes {len(encoded):,} bytes; the limit is {MAX_ENTRY_BYTES:,}")
+    return encoded
+
+
+def dump_json(value: Any, *, sort_keys: bool = False) -> bytes:
+    """JSON in UTF-8. orjson refuses lone surrogates and integers past 64 bits; we keep both."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
+    except orjson.JSONEncodeError:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
+        return text.encode(errors="backslashreplace")
+
+
+def _hint(value: object) -> str | None:
+    if isinstance(value, float):
+        return "float"
+    return next((hint for kind, hint in _HINTS if isinstance(value, kind)), None)
+
+
+def _plain(value: Any, depth: int) -> Any:
+    """Return the value in JSON's own types."""
+    if type(value) in _NATIVE:
+        return value
+    if depth > MAX_NESTING:
+        raise ItemError(f"is nested more than {MAX_NESTING} levels deep, or contains itself")
+    if isinstance(value, float):
+        return float(value) if isfinite(value) else json.dumps(value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, list | tuple):
+        return [_plain(member, depth + 1) for member in value]
+    if isinstance(value, Enum):
+        return _plain(value.value, depth + 1)
+    if isinstance(value, Decimal | str | UUID | PurePath | timedelta):
+        return str(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, bytes | bytearray):
+        return b64encode(value).decode()
+    if isinstance(value, Set):
+        # Sorted, or the same set would look changed from one process to the next.
+        members = [_plain(member, depth + 1) for member in value]
+        return sorted(members, key=lambda member: (type(member).__name__, str(member)))
+    if not isinstance(value, Mapping):
+        if not ItemAdapter.is_item(value):
+            raise ItemError(f"holds a {type(value).__name__}, which cannot be written as JSON")
+        value = ItemAdapter(value)
+    return {
+        key if type(key) is str else _key_text(key, value): _plain(member, depth + 1)
+        for key, member in value.items()
+    }
+
+
+def _key_text(key: object, siblings: Mapping[Any, Any]) -> str:
+    plain = _plain(key, 1)
+    text = plain if isinstance(plain, str) else dump_json(plain).decode()
+    if text != key and text in siblings:
+        raise ItemError(f"has both {key!r} and {text!r} as keys, which JSON cannot tell apart")
+    return text

@@ -1,0 +1,33 @@
+import os
+
+import pytest
+
+from tests.support.servers import MariaDB, RedisServer
+
+# Set on import, so that child processes inherit it: no test may download the public suffix list,
+# or touch the servers that a developer's shell points at.
+os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""
+for name in ("REDIS_URL", "DATABASE_URL", "FLEET_NAMESPACE"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    return redis_server.url
+
+
+@pytest.fixture(scope="session")
+def mariadb(tmp_path_factory):
+    with MariaDB(tmp_path_factory.mktemp("mariadb")) as server:
+        yield server
+
+
+@pytest.fixture
+def mysql_url(mariadb):
+    return mariadb.new_database()
