@@ -1,0 +1,107 @@
+"""Keeps a crawl of public sites away from loopback, private and link-local addresses."""
+
+import asyncio
+import socket
+from contextlib import suppress
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_network
+from urllib.parse import unquote
+
+from scrapy import Request
+from scrapy.settings import BaseSettings
+from scrapy.utils.httpobj import urlparse_cached
+
+from fleet_consumer.errors import FleetError
+from scrapy_fleet.download.errors import Refused
+
+# IPv4-compatible, IPv4-mapped, IPv4-translated and NAT64: the low 32 bits are the destination.
+_IPV4_CARRIERS = [
+    IPv6Network(f"{net}/96") for net in ("::", "::ffff:0:0", "::ffff:0:0:0", "64:ff9b::")
+]
+_GLOBAL_UNICAST = IPv6Network("2000::/3")
+_LOCAL_NAMES = {"localhost", "localhost.localdomain", "ip6-localhost", "ip6-loopback"}
+
+
+class AddressPolicy:
+    """Says which addresses a request with meta `fleet_public_only` may not reach."""
+
+    def __init__(self, settings: BaseSettings) -> None:
+        self.enabled = not settings.getbool("FLEET_ALLOW_PRIVATE_ADDRESSES")
+        networks = settings.getlist("FLEET_PUBLIC_NETWORKS")
+        try:
+            self._public = [ip_network(network.strip(), strict=False) for network in networks]
+        except ValueError as error:
+            raise FleetError(f"FLEET_PUBLIC_NETWORKS: {error}") from None
+        self._cached = lru_cache(maxsize=16384)(self._classify)
+
+    def is_private(self, host: str) -> bool:
+        """Judge an address or a host name by its spelling alone. False when the guard is off."""
+        return self.enabled and self._cached(host)
+
+    def refuse_private(self, host: str, address: str) -> None:
+        if self.is_private(address):
+            raise refusal(host, address)
+
+    async def check(self, request: Request) -> None:
+        """Raise Refused if the request must stay public and its host is not."""
+        if self.enabled and request.meta.get("fleet_public_only"):
+            host = urlparse_cached(request).hostname or ""
+            await self.check_host(host, resolve=not request.meta.get("proxy"))
+
+    async def check_host(self, host: str, *, resolve: bool) -> None:
+        self.refuse_private(host, host)
+        if not resolve or _parse_address(host):
+            return
+        try:
+            found = await asyncio.get_running_loop().getaddrinfo(host, 0, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            return  # The download fails on the same look-up, with an error that is retried.
+        for *_, address in found:
+            self.refuse_private(host, str(address[0]))
+
+    def _classify(self, host: str) -> bool:
+        name = _normalise(host)
+        if name in _LOCAL_NAMES or name.endswith(".localhost"):
+            return True
+        address = _parse_address(name)
+        if address is None:
+            return False
+        if isinstance(address, IPv6Address):
+            address = _destination(address)
+        if any(address in network for network in self._public):
+            return False
+        if address.version == 6 and address not in _GLOBAL_UNICAST:
+            return True
+        return not address.is_global or address.is_multicast
+
+
+def refusal(host: str, address: str) -> Refused:
+    where = host if host == address else f"{host} ({address})"
+    return Refused(
+        "private address",
+        f"a public page led to {where}; FLEET_PUBLIC_NETWORKS or "
+        "FLEET_ALLOW_PRIVATE_ADDRESSES allows it",
+    )
+
+
+def _normalise(host: str) -> str:
+    if ":" in host:
+        return host.strip("[]").partition("%")[0]
+    name = unquote(host)
+    with suppress(UnicodeError):
+        name = name.encode("idna").decode()  # Folds full-width digits and dots, as clients do.
+    return name.lower().rstrip(".")
+
+
+def _parse_address(name: str) -> IPv4Address | IPv6Address | None:
+    try:
+        # inet_aton reads the short, decimal, octal and hex spellings that clients accept.
+        return IPv6Address(name) if ":" in name else IPv4Address(socket.inet_aton(name))
+    except (OSError, ValueError):
+        return None
+
+
+def _destination(address: IPv6Address) -> IPv4Address | IPv6Address:
+    if int(address) > 1 and any(address in network for network in _IPV4_CARRIERS):
+        return IPv4Address(address.packed[12:])
+    return address.sixtofour or address

@@ -1,0 +1,258 @@
+"""The HTTP(S) download handler: libcurl on the asyncio loop, a drop-in for Scrapy's own."""
+
+import logging
+import resource
+from contextlib import suppress
+from functools import lru_cache, partial
+from ipaddress import ip_address
+from typing import Any
+
+import pycurl
+from pydispatch import dispatcher
+from scrapy import Request, signals
+from scrapy.core.downloader.handlers.base import BaseDownloadHandler
+from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
+from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured, ResponseDataLossError, StopDownload
+from scrapy.http import Headers, Response
+from scrapy.responsetypes import responsetypes
+from scrapy.utils.asyncio import is_asyncio_available
+from scrapy.utils.httpobj import urlparse_cached
+
+from fleet_consumer.errors import redact
+from scrapy_fleet.download import curl_options
+from scrapy_fleet.download.addresses import AddressPolicy
+from scrapy_fleet.download.curl_certificates import Certificates
+from scrapy_fleet.download.curl_errors import download_error
+from scrapy_fleet.download.curl_pool import ConnectionPool
+from scrapy_fleet.download.curl_transfer import Transfer
+from scrapy_fleet.download.errors import ProxyFailed
+from scrapy_fleet.download.timeouts import Timeouts
+
+logger = logging.getLogger(__name__)
+
+_E_HTTP2_STREAM = 92
+_CUT_SHORT = (pycurl.E_PARTIAL_FILE, pycurl.E_RECV_ERROR, pycurl.E_HTTP2, _E_HTTP2_STREAM)
+_ip_address = lru_cache(maxsize=4096)(ip_address)
+_class_for_type = lru_cache(maxsize=256)(responsetypes.from_content_type)
+
+
+class CurlDownloadHandler(BaseDownloadHandler):
+    """Requests with meta `fleet_public_only` use a connection pool of their own, in which every
+    socket was checked before it connected. So no reused connection can take them past the guard.
+    """
+
+    def __init__(self, crawler: Crawler) -> None:
+        if not is_asyncio_available():
+            raise NotConfigured("the libcurl download handler needs Scrapy's asyncio reactor")
+        super().__init__(crawler)
+        settings = crawler.settings
+        self._policy = AddressPolicy(settings)
+        self._timeouts = Timeouts(settings)
+        self._max_size = settings.getint("DOWNLOAD_MAXSIZE")
+        self._warn_size = settings.getint("DOWNLOAD_WARNSIZE")
+        self._non_html_size = settings.getint("FLEET_MAX_NON_HTML_BYTES", 0)
+        self._fail_on_dataloss = settings.getbool("DOWNLOAD_FAIL_ON_DATALOSS")
+        self._idle_timeout = settings.getfloat("FLEET_IDLE_CONNECTION_TIMEOUT", 30)
+        concurrency = settings.getint("CONCURRENT_REQUESTS")
+        self._pool_size = settings.getint("FLEET_CONNECTION_POOL_SIZE", max(256, 2 * concurrency))
+        self._options = curl_options.common_options(settings, self._idle_timeout)
+        self._certificates = Certificates(2 * self._pool_size + 1024)
+        self._pools: dict[bool, ConnectionPool] = {}
+        self._lenient: HTTP11DownloadHandler | None = None
+        # Two schemes with two pools each, and room for everything else.
+        _raise_open_file_limit(4 * self._pool_size + 256, needed=concurrency + 128)
+
+    async def download_request(self, request: Request) -> Response:
+        meta = request.meta
+        guarded = self._policy.enabled and bool(meta.get("fleet_public_only"))
+        proxy = ""
+        if meta.get("proxy"):
+            proxy = curl_options.proxy_address(meta["proxy"])
+            await self._policy.check(request)
+            guarded = False  # The only socket goes to the proxy, which may well be private.
+        pool = self._pools.get(guarded) or self._open_pool(guarded)
+        transfer = pool.spare.pop() if pool.spare else Transfer(self.crawler, self._policy)
+        url = request.url.partition("#")[0]
+        try:
+            self._prepare(transfer, request, url, proxy, guarded)
+            try:
+                code, message = await pool.start(transfer)
+            finally:
+                certificate = self._certificate(transfer, pool) if url[4] == "s" else None
+            if not (code and _only_scrapy_can_read(request, message, proxy)):
+                response = self._respond(transfer, url, code, message, proxy)
+                response.certificate = certificate
+                if isinstance(stop := transfer.outcome, StopDownload) and stop.fail:
+                    stop.response = response
+                    raise stop
+                return response
+        finally:
+            pool.release(transfer)
+        return await self._download_leniently(request, guarded)
+
+    async def close(self) -> None:
+        for pool in list(self._pools.values()):
+            pool.close()
+        if self._lenient:
+            await self._lenient.close()
+
+    def _open_pool(self, guarded: bool) -> ConnectionPool:
+        forget = partial(self._pools.pop, guarded)
+        pool = self._pools[guarded] = ConnectionPool(self._pool_size, self._idle_timeout, forget)
+        return pool
+
+    def _prepare(
+        self, transfer: Transfer, request: Request, url: str, proxy: str, guarded: bool
+    ) -> None:
+        meta = request.meta
+        setopt = transfer.curl.setopt
+        if not transfer.configured:
+            self._configure(transfer, guarded)
+        transfer.request = request
+        transfer.max_size = meta.get("download_maxsize", self._max_size) or 0
+        transfer.warn_size = meta.get("download_warnsize", self._warn_size) or 0
+        transfer.non_html_size = 0 if meta.get("fleet_any_type") else self._non_html_size
+        timeout, transfer.stall_timeout = self._timeouts.take(meta)
+        if timeout != transfer.timeout:
+            setopt(pycurl.TIMEOUT_MS, int(timeout * 1000))
+            transfer.timeout = timeout
+        setopt(pycurl.URL, url.encode())
+        setopt(pycurl.HTTPHEADER, curl_options.header_lines(request))
+
+        special: curl_options.Options = []
+        if request.method != "GET" or request.body:
+            special += curl_options.method_options(request)
+        if proxy:
+            special += curl_options.proxy_options(request, proxy)
+            special.append((pycurl.PREREQFUNCTION, transfer.on_proxy_ready))
+            transfer.awaiting_proxy = True
+        if address := meta.get("bindaddress"):
+            special += curl_options.bind_options(address)
+        if _download_signals_have_receivers(self.crawler):
+            transfer.signalling = True
+            special.append((pycurl.HEADERFUNCTION, transfer.on_header))
+        for option, value in special:
+            transfer.configured = False
+            setopt(option, value)
+
+    def _configure(self, transfer: Transfer, guarded: bool) -> None:
+        curl = transfer.curl
+        curl.reset()
+        for option, value in self._options:
+            curl.setopt(option, value)
+        curl.setopt(pycurl.HEADERFUNCTION, transfer.lines.append)
+        curl.setopt(pycurl.WRITEFUNCTION, transfer.on_body)
+        if guarded:
+            curl.setopt(pycurl.OPENSOCKETFUNCTION, transfer.open_public_socket)
+        transfer.configured, transfer.timeout = True, 0
+
+    def _certificate(self, transfer: Transfer, pool: ConnectionPool) -> Any:
+        host = urlparse_cached(transfer.request).netloc
+        self._certificates.learn(host, transfer.curl)
+        if (certificate := self._certificates.get(host)) or not transfer.lines:
+            return certificate
+        for other in pool.active.values():  # Under HTTP/2 the first transfer may still be running.
+            if urlparse_cached(other.request).netloc == host:
+                self._certificates.learn(host, other.curl)
+        return self._certificates.get(host)
+
+    def _respond(
+        self, transfer: Transfer, url: str, code: int, message: str, proxy: str
+    ) -> Response:
+        transfer.read_head()
+        headers, meta, outcome = transfer.headers, transfer.request.meta, transfer.outcome
+        getinfo = transfer.curl.getinfo
+        if headers is not None:
+            meta["download_latency"] = getinfo(pycurl.STARTTRANSFER_TIME)
+        if outcome and not isinstance(outcome, StopDownload):
+            raise outcome
+        if headers is None or (code and not outcome and code not in _CUT_SHORT):
+            raise download_error(transfer, code, message, proxy)
+        if proxy and transfer.status == 407:
+            raise ProxyFailed(f"Proxy {proxy} refused the credentials (407)")
+
+        flags = None
+        if outcome:
+            flags = ["download_stopped"]
+        elif transfer.length is None and _ends_with_connection(transfer.protocol, headers):
+            flags = ["partial"]
+        elif code:
+            if meta.get("download_fail_on_dataloss", self._fail_on_dataloss):
+                raise ResponseDataLossError(
+                    f"{redact(url)} was cut short: {message}. "
+                    "DOWNLOAD_FAIL_ON_DATALOSS = False accepts such responses."
+                )
+            flags = ["dataloss"]
+
+        body = b"".join(transfer.chunks)
+        ip = getinfo(pycurl.PRIMARY_IP)
+        response = _response_class(headers, url, body)(
+            url,
+            transfer.status,
+            None,
+            body,
+            flags,
+            ip_address=_ip_address(ip) if ip else None,
+            protocol=transfer.protocol,
+        )
+        response.headers = headers  # The constructor would copy them.
+        return response
+
+    async def _download_leniently(self, request: Request, guarded: bool) -> Response:
+        await self._policy.check(request)
+        self._lenient = self._lenient or HTTP11DownloadHandler(self.crawler)
+        response = await self._lenient.download_request(request)
+        if guarded:  # The name may have moved since the check.
+            host = urlparse_cached(request).hostname or ""
+            self._policy.refuse_private(host, str(response.ip_address))
+        return response
+
+
+def _only_scrapy_can_read(request: Request, message: str, proxy: str) -> bool:
+    """libcurl rejects a header line without a colon. Browsers and Scrapy skip the line."""
+    return (
+        "without colon" in message
+        and request.method in ("GET", "HEAD")
+        and not proxy.startswith("socks")
+    )
+
+
+def _ends_with_connection(protocol: str, headers: Headers) -> bool:
+    return protocol != "HTTP/2.0" and not dict.get(headers, b"Transfer-Encoding")
+
+
+def _response_class(headers: Headers, url: str, body: bytes) -> type[Response]:
+    kind = dict.get(headers, b"Content-Type")
+    if kind and not dict.get(headers, b"Content-Encoding"):
+        found = _class_for_type(kind[-1])
+        if found is not Response:
+            return found
+    return responsetypes.from_args(headers=headers, url=url, body=body)
+
+
+def _download_signals_have_receivers(crawler: Crawler) -> bool:
+    for sender in (crawler, dispatcher.Any):
+        connected = dispatcher.connections.get(id(sender))
+        if connected and (
+            connected.get(signals.headers_received) or connected.get(signals.bytes_received)
+        ):
+            return True
+    return False
+
+
+def _raise_open_file_limit(wanted: int, needed: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        return
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+        soft = allowed
+    if soft < max(needed, wanted // 2):
+        logger.warning(
+            "This process may open %d files, and its connections can take %d. Raise `ulimit -n`, "
+            "or lower CONCURRENT_REQUESTS and FLEET_CONNECTION_POOL_SIZE.",
+            soft,
+            wanted,
+        )

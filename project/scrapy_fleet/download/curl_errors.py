@@ -1,0 +1,71 @@
+"""Gives libcurl's failures the exception types that Scrapy's retries depend on."""
+
+import errno
+import os
+import re
+
+import pycurl
+from scrapy.core.downloader.handlers.http11 import TunnelError
+from scrapy.exceptions import (
+    CannotResolveHostError,
+    DownloadCancelledError,
+    DownloadConnectionRefusedError,
+    DownloadFailedError,
+    DownloadTimeoutError,
+    UnsupportedURLSchemeError,
+)
+from scrapy.utils.httpobj import urlparse_cached
+
+from fleet_consumer.errors import redact
+from scrapy_fleet.download.addresses import refusal
+from scrapy_fleet.download.curl_transfer import Transfer
+from scrapy_fleet.download.errors import ProxyFailed, Refused
+
+_E_PROXY = 97
+# Replies 3 to 6: the proxy works, and could not reach the host.
+_SOCKS_HOST_FAULT = re.compile(r"complete SOCKS5 connection.*\([3-6]\)|resolve", re.IGNORECASE)
+_TYPES: dict[int, type[Exception]] = {
+    pycurl.E_UNSUPPORTED_PROTOCOL: DownloadFailedError,  # Also an answer that is not HTTP.
+    pycurl.E_COULDNT_RESOLVE_HOST: CannotResolveHostError,
+    pycurl.E_COULDNT_CONNECT: DownloadConnectionRefusedError,
+    pycurl.E_OPERATION_TIMEDOUT: DownloadTimeoutError,
+    pycurl.E_ABORTED_BY_CALLBACK: DownloadCancelledError,
+}
+
+
+def download_error(transfer: Transfer, code: int, message: str, proxy: str) -> Exception:
+    """`proxy` is the proxy's address without credentials, or empty."""
+    url = urlparse_cached(transfer.request)
+    message = redact(message) or f"libcurl error {code}"
+    if url.scheme not in ("http", "https"):
+        return UnsupportedURLSchemeError(f"Unsupported scheme: {url.scheme!r}")
+    if code == pycurl.E_URL_MALFORMAT:
+        return Refused("bad URL", message)
+    if transfer.private_address and not transfer.tried_public:
+        return refusal(url.hostname or "", transfer.private_address)
+    if proxy and (error := _proxy_error(transfer, code, message, proxy)):
+        return error
+    if transfer.curl.getinfo(pycurl.OS_ERRNO) == errno.EMFILE:
+        message = f"{os.strerror(errno.EMFILE)}: raise `ulimit -n` or lower CONCURRENT_REQUESTS"
+    return _TYPES.get(code, DownloadFailedError)(f"Getting {redact(url.geturl())}: {message}")
+
+
+def _proxy_error(transfer: Transfer, code: int, message: str, proxy: str) -> Exception | None:
+    tunnel_status = transfer.curl.getinfo(pycurl.HTTP_CONNECTCODE)
+    if tunnel_status == 407:
+        return ProxyFailed(f"Proxy {proxy} refused the credentials (407)")
+    if tunnel_status >= 300:  # Mostly the proxy's way to say that the host is down or forbidden.
+        return TunnelError(f"Could not open CONNECT tunnel with proxy {proxy} ({tunnel_status})")
+    if tunnel_status:
+        return None
+    if code == _E_PROXY and _SOCKS_HOST_FAULT.search(message):
+        return DownloadConnectionRefusedError(f"Through proxy {proxy}: {message}")
+    unreachable = code in (pycurl.E_COULDNT_RESOLVE_PROXY, pycurl.E_COULDNT_CONNECT, _E_PROXY)
+    # A tunnel that times out may be waiting for the host; one that breaks is the proxy's doing.
+    broken_tunnel = (
+        proxy.startswith("http")
+        and transfer.request.url.startswith("https")
+        and code not in (pycurl.E_OPERATION_TIMEDOUT, pycurl.E_ABORTED_BY_CALLBACK)
+        and transfer.curl.getinfo(pycurl.NUM_CONNECTS)
+    )
+    return ProxyFailed(f"Proxy {proxy}: {message}") if unreachable or broken_tunnel else None
