@@ -11,7 +11,8 @@ from scrapy_fleet.cli.terminal import warn
 
 # Command: "module:attribute" in this package, in the order of the help. The attribute is a
 # function or, for a group, a Typer. Its module imports heavy things only inside the function.
-COMMANDS: dict[str, str] = {
+COMMANDS = {
+    "seed": "seed:seed",
 }
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

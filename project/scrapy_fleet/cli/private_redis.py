@@ -159,18 +159,23 @@ def _stop(folder: Path) -> None:
 def _keep(program: str, folder: Path) -> None:
     for _ in range(1 + MAX_RESTARTS):
         server = subprocess.Popen([program, "./redis.conf"])
-        while server.poll() is None:
-            with suppress(subprocess.TimeoutExpired):
-                server.wait(0.5)
-            with suppress(BlockingIOError), _gate(folder, fcntl.LOCK_NB):
-                if not _is_held(folder / "users.lock"):
-                    server.terminate()
-                    server.wait()
-                    os.close(0)  # Free server.lock before the gate lets the next user in.
-                    return
+        try:
+            while server.poll() is None:
+                with suppress(subprocess.TimeoutExpired):
+                    server.wait(0.5)
+                with suppress(BlockingIOError), _gate(folder, fcntl.LOCK_NB):
+                    if not _is_held(folder / "users.lock"):
+                        server.terminate()
+                        server.wait()
+                        os.close(0)  # Free server.lock before the gate lets the next user in.
+                        return
+        except FileNotFoundError:  # The folder was deleted, so there is nothing left to save.
+            server.kill()
+            server.wait()
+            return
         if server.returncode >= 0:  # Told to stop, or unable to start: not killed.
             return
 
 
 if __name__ == "__main__":
-    _keep(sys.argv[1], Path.cwd())
+    _keep(sys.argv[1], Path())

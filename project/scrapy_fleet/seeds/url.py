@@ -49,6 +49,20 @@ def seed_url(text: str) -> str:
     return _parse(text, text).href
 
 
+def is_url(text: str) -> bool:
+    try:
+        seed_url(text)
+    except SeedError:
+        return False
+    return True
+
+
+def site_of(url: str) -> str:
+    """The registered domain of a URL, or its host where it has none."""
+    host = URL(url).hostname
+    return _suffix_list()(host).top_domain_under_public_suffix or host.removeprefix("www.")
+
+
 def _complete(text: str) -> str:
     bare = text.removeprefix("//")
     if bare.startswith(("/", "\\", ".")):
@@ -90,7 +104,8 @@ def _is_public_suffix(label: str) -> bool:
 def _suffix_list() -> "TLDExtract":
     from tldextract import TLDExtract
 
-    return TLDExtract(suffix_list_urls=(), cache_dir=None)  # The bundled list: no download.
+    # The bundled list: nothing is downloaded.
+    return TLDExtract(suffix_list_urls=(), cache_dir=None, include_psl_private_domains=True)
 
 
 def _refuse(reason: str, text: str) -> SeedError:

@@ -1,0 +1,131 @@
+"""`fleet seed`: checks seeds and pushes them."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fleet_consumer.errors import FleetError
+from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument, open_redis
+from scrapy_fleet.cli.terminal import console, printable, warn
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+    from scrapy_fleet.frontier.keys import Keys
+    from scrapy_fleet.seeds.load import SeedList
+
+
+def seed(
+    spider: SpiderArgument,
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...",
+            help="URLs, files (text, CSV, TSV, xlsx, JSON, JSON Lines, sitemap), or - for stdin.",
+        ),
+    ],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print each seed as JSON. Needs no Redis.")
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Push nothing and exit 1 if any line is bad.")
+    ] = False,
+    sitemap: Annotated[
+        bool, typer.Option("--sitemap", help="Read the URLs as sitemaps, whatever their names.")
+    ] = False,
+    column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A table's URL column, by name or number.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The files' encoding. Default: detect it.")
+    ] = None,
+    redis: RedisOption = None,
+    namespace: NamespaceOption = "",
+) -> None:
+    """Check seeds and push them to a spider's queue.
+
+    Repeats are dropped. Each bad line is reported by number, and the rest go in.
+
+    Example: fleet seed site https://example.com shops.xlsx
+    """
+    with read_seeds(sources, column=column, encoding=encoding, sitemap=sitemap) as seeds:
+        if strict and seeds.bad:
+            raise FleetError(f"nothing was pushed, because of --strict: {describe(seeds)}")
+        if dry_run:
+            _print_json(seeds)
+            warn(f"Checked {describe(seeds)}")
+            return
+        from fleet_consumer.redis_link import check_server
+        from scrapy_fleet.frontier.keys import Keys
+
+        with open_redis(redis) as address, address.connect() as client:
+            check_server(client)
+            keys = Keys.load(client, spider, namespace)
+            push_seeds(seeds, client, keys)
+        print(printable(f"Pushed {describe(seeds)} to {keys.seeds} on {address}"))
+
+
+@contextmanager
+def read_seeds(
+    sources: Iterable[str],
+    *,
+    column: str | None = None,
+    encoding: str | None = None,
+    sitemap: bool = False,
+) -> Iterator["SeedList"]:
+    """Read the sources, with bad lines on standard error. Raises unless there is a seed."""
+    from scrapy_fleet.seeds.load import SeedList
+
+    with SeedList() as seeds:
+        with _progress_bar("Reading seeds", None) as progress:
+            seeds.read(sources, warn, progress, column=column, encoding=encoding, sitemap=sitemap)
+        if not seeds.count:
+            raise FleetError(f"no usable seed was found: {describe(seeds)}")
+        yield seeds
+
+
+def push_seeds(seeds: "SeedList", client: "Redis", keys: "Keys") -> None:
+    with _progress_bar("Pushing seeds", seeds.count) as progress:
+        seeds.push(client, keys, progress)
+
+
+def describe(seeds: "SeedList") -> str:
+    """Such as "48 seeds (1 repeat dropped, 2 bad lines skipped)"."""
+
+    def counted(number: int, noun: str) -> str:
+        return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+    left_out = [f"{counted(seeds.repeats, 'repeat')} dropped"] if seeds.repeats else []
+    left_out += [f"{counted(seeds.bad, 'bad line')} skipped"] if seeds.bad else []
+    return counted(seeds.count, "seed") + (f" ({', '.join(left_out)})" if left_out else "")
+
+
+def _print_json(seeds: "SeedList") -> None:
+    for raw in seeds:
+        fields = json.loads(raw) if raw.startswith(b"{") else {"url": raw.decode()}
+        line = json.dumps(fields, ensure_ascii=False)
+        print(line if line.isprintable() else json.dumps(fields))
+
+
+@contextmanager
+def _progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    screen = console(stderr=True)
+    columns = (label, BarColumn(), "{task.completed:,.0f}", TimeElapsedColumn())
+    bar = Progress(*columns, console=screen, transient=True, redirect_stdout=False)
+    task = bar.add_task(label, total=total)
+
+    def show(done: int) -> None:
+        # Not before the first thousands, so that seeds typed on standard input stay readable.
+        if done >= 1000 and screen.is_terminal:
+            bar.start()
+        bar.update(task, completed=done)
+
+    try:
+        yield show
+    finally:
+        bar.live.stop()

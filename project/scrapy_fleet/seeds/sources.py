@@ -1,0 +1,134 @@
+"""Tells what a source is, by its content more than its name, and hands it to the right reader."""
+
+import codecs
+import gzip
+import io
+import os
+import re
+import shutil
+import sys
+import zlib
+from contextlib import ExitStack
+from functools import partial
+from tempfile import TemporaryFile
+from typing import IO, cast
+
+import chardet
+
+from scrapy_fleet.seeds.entry import Entries, Entry, Note, attempt
+from scrapy_fleet.seeds.json_list import json_seeds
+from scrapy_fleet.seeds.lines import line_seeds
+from scrapy_fleet.seeds.record import SeedError, parse_seed
+from scrapy_fleet.seeds.url import is_url, seed_url
+
+_BLOCK = 1 << 16
+_SITEMAP_URL = re.compile(r"[^?#]*/[^?#]*sitemap[^?#]*\.xml(\.gz)?(\?.*)?", re.IGNORECASE)
+_LEADING_COMMENTS = re.compile(r"(?:\s+|(?:#|//)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
+_MARKUP = re.compile(r"<(\?xml|!|(\w+:)?(urlset|sitemapindex|html)\b)", re.IGNORECASE)
+_JSON_LIST = re.compile(r"\[\s*([\"'{\[\]#/]|null|$)")
+_JSON_LINE = re.compile(r'^\{.*"\s*:.*\}[ \t]*$', re.MULTILINE)
+
+
+def read_source(
+    source: str, *, column: str | None = None, encoding: str | None = None, sitemap: bool = False
+) -> Entries:
+    """A source is "-" for standard input, a file, a sitemap's URL, or one seed.
+
+    Raises SeedError when the source as a whole cannot be read.
+    """
+    if source == "-":
+        yield from _read_file(sys.stdin.buffer, "", column, encoding)
+    elif os.path.exists(source) and not os.path.isdir(source):
+        with open(source, "rb") as file:
+            yield from _read_file(file, source.lower(), column, encoding)
+    elif is_url(source) and (sitemap or _SITEMAP_URL.fullmatch(source)):
+        from scrapy_fleet.seeds.sitemap import SitemapReader
+
+        yield from SitemapReader().fetch(seed_url(source))
+    elif is_url(source) or ":/" in source or source.lstrip().startswith("{"):
+        yield attempt("", parse_seed, os.fsencode(source))
+    elif os.path.isdir(source):
+        raise SeedError("this is a folder: name the files in it")
+    else:
+        raise SeedError("no such file, and not a URL (those start with http:// or https://)")
+
+
+def _read_file(file: IO[bytes], name: str, column: str | None, encoding: str | None) -> Entries:
+    with ExitStack() as stack:
+        if not file.seekable() or file.tell():
+            pipe, file = file, stack.enter_context(TemporaryFile())
+            shutil.copyfileobj(pipe, file)
+        if _start(file).startswith(b"\x1f\x8b"):
+            file = cast("IO[bytes]", gzip.GzipFile(fileobj=file, mode="rb"))
+        try:
+            start = _start(file)
+            if start.startswith(b"PK\x03\x04"):
+                from scrapy_fleet.seeds.workbook import workbook_seeds
+
+                yield from workbook_seeds(file, column)
+            elif start.startswith(b"\xd0\xcf\x11\xe0"):
+                raise SeedError("an old or password-protected Office file: save it as xlsx or CSV")
+            elif start:
+                yield from _read_text(file, name.removesuffix(".gz"), column, encoding)
+        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise SeedError(f"the gzip file is damaged: {error}") from None
+
+
+def _read_text(file: IO[bytes], name: str, column: str | None, encoding: str | None) -> Entries:
+    era = chardet.EncodingEra.MODERN_WEB
+    codec = encoding or chardet.detect(_telling_bytes(file), encoding_era=era)["encoding"]
+    if codec is None:
+        raise SeedError("not text, CSV, JSON, xlsx or a sitemap")
+    file.seek(0)
+    try:
+        text = io.TextIOWrapper(file, codec, errors="replace")
+        head = text.read(_BLOCK)
+    except (LookupError, UnicodeError) as error:
+        raise SeedError(f"cannot be read as {codec}: {error}") from None
+    text.seek(0)
+    text.read(head.startswith("\ufeff"))
+    head = _LEADING_COMMENTS.sub("", head.lstrip("\ufeff"), count=1)
+    if _MARKUP.match(head):
+        from scrapy_fleet.seeds.sitemap import SitemapReader
+
+        file.seek(0)
+        yield from SitemapReader().read(file)
+        return
+    if not encoding and not codecs.lookup(codec).name.startswith(("utf", "ascii")):
+        yield Entry("", Note(f"read as {codec}; if that is wrong, use fleet seed --encoding"))
+    if _is_json_document(head):
+        yield from json_seeds(text)
+    else:
+        yield from line_seeds(text, column, named_as_table=name.endswith((".csv", ".tsv")))
+
+
+def _is_json_document(head: str) -> bool:
+    """As opposed to JSON Lines, where one broken line must not cost the others."""
+    if not head.startswith("{"):
+        return bool(_JSON_LIST.match(head))
+    first, _, rest = head.strip().partition("\n")
+    if first.rstrip().endswith(("{", "[")):
+        return True
+    return not (rest and (_JSON_LINE.search(head) or first.rstrip().endswith("}")))
+
+
+def _start(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    start = file.read(_BLOCK)
+    file.seek(0)
+    return start
+
+
+def _telling_bytes(file: IO[bytes]) -> bytes:
+    """A sample for the detector. A list of URLs can be ASCII for a million lines, then not."""
+    start = _start(file)
+    if b"\0" in start:
+        return start
+    sample = b""
+    for block in iter(partial(file.read, _BLOCK), b""):
+        if not block.isascii():
+            lines = (block + file.readline(_BLOCK)).splitlines(keepends=True)
+            sample += b"".join(line for line in lines if not line.isascii())
+        if len(sample) > _BLOCK:
+            break
+    return sample or start
