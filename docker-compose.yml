@@ -1,0 +1,118 @@
+# The whole system on one machine. The passwords go into URLs, so keep them to letters and digits:
+#
+#   for name in REDIS_PASSWORD MYSQL_PASSWORD FLEET_DASHBOARD_TOKEN; do
+#       echo "$name=$(openssl rand -hex 24)"
+#   done > .env
+#   docker compose up --build --detach --scale node=3
+#   docker compose exec dashboard fleet seed site https://example.com
+
+name: scrapy-fleet
+
+x-fleet: &fleet
+  build: .
+  init: true
+  restart: unless-stopped
+  # Time to finish the pages in flight and hand the rest back.
+  stop_grace_period: 60s
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging: &logging
+    driver: local
+
+x-redis-url: &redis-url
+  REDIS_URL: redis://:${REDIS_PASSWORD:?set REDIS_PASSWORD in .env}@redis:6379/0
+
+x-database-url: &database-url
+  DATABASE_URL: mysql://fleet:${MYSQL_PASSWORD:?set MYSQL_PASSWORD in .env}@mysql:3306/fleet
+
+services:
+  redis:
+    image: redis:8
+    command: ["redis-server", "/etc/redis.conf"]
+    configs:
+      - source: redis
+        target: /etc/redis.conf
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
+    ports: ["127.0.0.1:${REDIS_PORT:-6379}:6379"]
+    volumes: ["redis:/data"]
+    restart: unless-stopped
+    logging: *logging
+    healthcheck:
+      test: ["CMD-SHELL", "redis-cli ping | grep -q PONG"]
+      interval: 5s
+      start_period: 5m
+
+  mysql:
+    image: mysql:8.4
+    environment:
+      MYSQL_DATABASE: fleet
+      MYSQL_USER: fleet
+      MYSQL_PASSWORD: ${MYSQL_PASSWORD}
+      MYSQL_RANDOM_ROOT_PASSWORD: "yes"
+    ports: ["127.0.0.1:${MYSQL_PORT:-3306}:3306"]
+    volumes: ["mysql:/var/lib/mysql"]
+    restart: unless-stopped
+    stop_grace_period: 60s
+    logging: *logging
+    healthcheck:
+      # Over TCP, because the server that sets up a new volume listens only on its socket.
+      test: ["CMD-SHELL", "MYSQL_PWD=$$MYSQL_PASSWORD mysql -h127.0.0.1 -ufleet -e 'SELECT 1' fleet"]
+      interval: 5s
+      start_period: 5m
+
+  node:
+    <<: *fleet
+    command: ["scrapy", "crawl", "site"]
+    environment: *redis-url
+    ulimits:
+      nofile: 65536
+    depends_on:
+      redis: {condition: service_healthy}
+    healthcheck: &listed-in-status
+      # Nodes and consumers are listed under the name of their machine.
+      test: ["CMD-SHELL", "fleet status site --json | grep -q $$(hostname)"]
+      interval: 30s
+      start_period: 30s
+
+  consumer:
+    <<: *fleet
+    command: ["fleet", "consume", "site"]
+    environment:
+      <<: [*redis-url, *database-url]
+    depends_on:
+      redis: {condition: service_healthy}
+      mysql: {condition: service_healthy}
+    healthcheck: *listed-in-status
+
+  dashboard:
+    <<: *fleet
+    command: ["fleet", "dashboard", "--host", "0.0.0.0", "--port", "8787"]
+    environment:
+      <<: [*redis-url, *database-url]
+      FLEET_DASHBOARD_TOKEN: ${FLEET_DASHBOARD_TOKEN:?set FLEET_DASHBOARD_TOKEN in .env}
+    ports: ["127.0.0.1:8787:8787"]
+    depends_on:
+      redis: {condition: service_healthy}
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request as web; web.urlopen("http://127.0.0.1:8787/healthz", timeout=5)
+      interval: 10s
+      start_period: 30s
+
+configs:
+  redis:
+    content: |
+      requirepass ${REDIS_PASSWORD}
+      appendonly yes
+      appendfsync everysec
+      save ""
+      maxmemory ${REDIS_MAXMEMORY:-0}
+      maxmemory-policy noeviction
+
+volumes:
+  redis:
+  mysql:
