@@ -1,5 +1,6 @@
 """The `fleet` command: finds the subcommands, and turns their errors into one line."""
 
+import io
 import sys
 from importlib import import_module
 from typing import Annotated, NoReturn
@@ -51,6 +52,8 @@ _add_commands()
 
 def main() -> NoReturn:
     """Exit with 0 on success, 1 on failure, 2 for a wrong command line and 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Crawled text may not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(prog_name="fleet", standalone_mode=False))
     except typer.Abort:

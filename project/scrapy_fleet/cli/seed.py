@@ -1,6 +1,7 @@
 """`fleet seed`: checks seeds and pushes them."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
@@ -83,7 +84,9 @@ def read_seeds(
         with _progress_bar("Reading seeds", None) as progress:
             seeds.read(sources, warn, progress, column=column, encoding=encoding, sitemap=sitemap)
         if not seeds.count:
-            raise FleetError(f"no usable seed was found: {describe(seeds)}")
+            raise FleetError(
+                "no usable seed: " + ("every line is bad" if seeds.bad else "the list holds no URL")
+            )
         yield seeds
 
 
@@ -104,9 +107,10 @@ def describe(seeds: "SeedList") -> str:
 
 
 def _print_json(seeds: "SeedList") -> None:
+    escape = not sys.stdout.encoding.lower().startswith("utf")
     for raw in seeds:
         fields = json.loads(raw) if raw.startswith(b"{") else {"url": raw.decode()}
-        line = json.dumps(fields, ensure_ascii=False)
+        line = json.dumps(fields, ensure_ascii=escape)
         print(line if line.isprintable() else json.dumps(fields))
 
 

@@ -97,8 +97,10 @@ def _is_seed(cursor: _Cursor) -> bool:
         return False
     if not isinstance(value, dict):
         return False
-    holds_more = any(isinstance(item, list | dict) for item in value.values())
-    return _url_key(value) is not None or not holds_more
+    nested = [key for key, item in value.items() if isinstance(item, list | dict)]
+    if "url" in value:
+        return not any(map(names_url, nested))
+    return set(nested) <= {"meta", "headers", "cookies", "body"}
 
 
 def _seed(cursor: _Cursor) -> Entry:

@@ -103,7 +103,7 @@ def _hold(response: requests.Response, **_: object) -> None:
 def _within(site: str, url: str) -> str:
     if site and site_of(url) != site:
         raise SeedError(
-            f"{redact(url)[:100]} is outside {site}; to trust it, save the sitemap and seed the file"
+            f"{redact(url)[:100]} is outside {site}; if you trust it, seed a saved copy"
         )
     return url
 

@@ -26,7 +26,7 @@ _SITEMAP_URL = re.compile(r"[^?#]*/[^?#]*sitemap[^?#]*\.xml(\.gz)?(\?.*)?", re.I
 _LEADING_COMMENTS = re.compile(r"(?:\s+|(?:#|//)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
 _MARKUP = re.compile(r"<(\?xml|!|(\w+:)?(urlset|sitemapindex|html)\b)", re.IGNORECASE)
 _JSON_LIST = re.compile(r"\[\s*([\"'{\[\]#/]|null|$)")
-_JSON_LINE = re.compile(r'^\{.*"\s*:.*\}[ \t]*$', re.MULTILINE)
+_JSON_LINE = re.compile(r"^\{.*\}[ \t]*$", re.MULTILINE)
 
 
 def read_source(
@@ -109,7 +109,7 @@ def _is_json_document(head: str) -> bool:
     first, _, rest = head.strip().partition("\n")
     if first.rstrip().endswith(("{", "[")):
         return True
-    return not (rest and (_JSON_LINE.search(head) or first.rstrip().endswith("}")))
+    return not (rest and _JSON_LINE.search(head))
 
 
 def _start(file: IO[bytes]) -> bytes:

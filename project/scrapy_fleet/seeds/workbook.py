@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from lxml import etree
 from openpyxl import load_workbook
-from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.packaging.relationship import get_dependents
 from openpyxl.utils.cell import range_boundaries
 
 from scrapy_fleet.seeds.entry import Entries, Entry, Note
@@ -88,7 +88,8 @@ def _cell(value: Any) -> str:
 def _links(archive: zipfile.ZipFile, path: str) -> dict[int, dict[int, str]]:
     """Link targets by row and column, which openpyxl leaves out when it streams."""
     targets = {}
-    if (relations := get_rels_path(path)) in archive.namelist():
+    folder, _, name = path.rpartition("/")
+    if (relations := f"{folder}/_rels/{name}.rels") in archive.namelist():
         targets = {link.id: link.Target for link in get_dependents(archive, relations)}
     links: dict[int, dict[int, str]] = defaultdict(dict)
     tags = ("{*}f", "{*}row", "{*}hyperlink")
