@@ -1,0 +1,140 @@
+import json
+from decimal import Decimal
+
+import pytest
+
+from scrapy_fleet.extract.page import Page
+from scrapy_fleet.extract.product import ShopPage
+
+
+def shop_page(markup, url="http://shop.test/mug"):
+    return ShopPage(Page(url, markup.encode(), "text/html"))
+
+
+def product(markup, **selectors):
+    found = shop_page(markup).product(selectors)
+    return found and {field: value for field, value in found.items() if value is not None}
+
+
+def script(data):
+    text = data if isinstance(data, str) else json.dumps(data)
+    return f'<script type="application/ld+json">{text}</script>'
+
+
+def card(name, url):
+    return (
+        f'<div itemscope itemtype="http://schema.org/Product"><a itemprop=url href="{url}">'
+        f"<span itemprop=name>{name}</span></a><span itemprop=price>5</span></div>"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "price", "currency"),
+    [
+        ("1.299,00 €", "1299.00", "EUR"),
+        ("¥1,299", "1299", "¥"),
+        ("$1,299.50", "1299.50", "$"),
+        ("1\xa0299,90 zł", "1299.90", "PLN"),
+        ("CHF 1'299.00", "1299.00", "CHF"),
+        ("1.299", "1299", None),
+    ],
+)
+def test_prices_as_shoppers_write_them(text, price, currency):
+    found = product(f"<b class=price>{text}</b>", price=".price")
+    assert (str(found["price"]), found.get("currency")) == (price, currency)
+
+
+@pytest.mark.parametrize("number", ["19.90", "1.299", "12345678901234567.89", "0"])
+def test_a_json_number_keeps_every_digit(number):
+    found = product(script(f'{{"@type": "Product", "offers": {{"price": {number}}}}}'))
+    assert str(found["price"]) == number
+
+
+def test_a_graph_with_references():
+    graph = [
+        {"@type": "Brand", "@id": "#b", "name": "Démo"},
+        {"@type": "ImageObject", "@id": "#i", "url": "m.png"},
+        {
+            "@type": ["Thing", "https://schema.org/Product"],
+            "name": "Salt &amp; pepper",
+            "sku": 42,
+            "brand": {"@id": "#b"},
+            "image": {"@id": "#i"},
+            "offers": [
+                {"priceCurrency": "USD", "availability": "SoldOut"},
+                {
+                    "lowPrice": "3.50",
+                    "priceCurrency": "eur",
+                    "availability": "http://schema.org/InStock",
+                },
+            ],
+        },
+    ]
+    assert product(script({"@graph": graph})) == {
+        "name": "Salt & pepper",
+        "price": Decimal("3.50"),
+        "currency": "EUR",
+        "sku": "42",
+        "availability": "InStock",
+        "brand": "Démo",
+        "image": "http://shop.test/m.png",
+    }
+
+
+def test_a_group_takes_the_offer_of_its_first_variant():
+    variant = {"sku": "S", "offers": {"priceSpecification": {"price": 7}}}
+    group = {"@type": "ProductGroup", "name": "Mug", "hasVariant": [variant]}
+    assert product(script(group)) == {"name": "Mug", "price": 7, "sku": "S"}
+
+
+@pytest.mark.parametrize("bad", ["{", "", "null", "[1]", "[" * 5000, '{"@type": {"a": 1}}'])
+def test_a_bad_script_does_not_hide_a_sloppy_one(bad):
+    sloppy = '// note\n{"@type": "Product", "name": "Mug\n\\ud83d",}'
+    assert product(script(bad) + script(sloppy)) == {"name": "Mug ?"}
+
+
+def test_each_field_comes_from_the_best_source():
+    markup = (
+        '<meta property=og:title content="Mug | Shop"><meta property=og:image content=/og.png>'
+        + script({"@type": "Product", "name": "Mug", "offers": {"price": "9"}})
+        + "<i data-sku=M1></i><b>8,50 €</b>"
+    )
+    assert product(markup, price="b", sku="i::attr(data-sku)", brand=".none") == {
+        "name": "Mug",
+        "price": Decimal("8.50"),
+        "currency": "EUR",
+        "sku": "M1",
+        "image": "http://shop.test/og.png",
+    }
+
+
+ITEM_LIST = {"@type": "ItemList", "itemListElement": [{"item": {"@type": "Product", "url": "/a"}}]}
+
+
+@pytest.mark.parametrize(
+    ("markup", "listed"),
+    [
+        (script(ITEM_LIST), ["a"]),
+        (script({"@type": "CollectionPage", "mainEntity": ITEM_LIST}), ["a"]),
+        (card("Red mug", "/a") + card("Blue mug", "/b"), ["a", "b"]),
+        (card("Red mug", "/a"), ["a"]),
+        (card("Mugs", "/a") + card("Blue mug", "/b"), ["a", "b"]),
+        ("<meta property=og:title content=Mugs><meta property=og:type content=website>", []),
+    ],
+)
+def test_a_category_is_not_a_product(markup, listed):
+    page = shop_page(f"<h1>Mugs</h1>{markup}")
+    assert page.product({}) is None
+    assert page.listed_urls() == {f"http://shop.test/{path}" for path in listed}
+
+
+def test_related_products_do_not_replace_the_pages_own():
+    own = '<div itemscope itemtype="http://schema.org/Product"><h1 itemprop=name>Mug</h1></div>'
+    assert product(card("Cup", "/cup") + own) == {"name": "Mug"}
+
+
+def test_several_prices_mean_a_list_unless_the_url_says_otherwise():
+    page = shop_page("<h1>Mug</h1><b>$1</b><b>$2</b>")
+    selectors = {"name": "h1", "price": "b"}
+    assert page.product(selectors) is None
+    assert page.product(selectors, certain=True)["price"] == 1
