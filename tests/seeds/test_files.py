@@ -88,6 +88,7 @@ def test_a_line_in_another_encoding_is_reported(read):
         f'// mine\n{{"count": 2, "tags": ["x"],\n "data": {{"rows": [{{"url": "{A}"}}, "{B}"]}}}}',
         f'{{\n "url": "{A}"\n}}\n{{\n "url": "{B}"\n}}\n',
         f'{{"site": "example.com", "urls": ["{A}", "{B}"]}}',
+        f'```json\n[\n"{A}",\n{{"url": "{B}"}}\n]\n```\n',
         f'{A}\n{{"url": "{B}"}}\n',
         gzip.compress(f"{A}\n{B}\n".encode(), mtime=0),
     ],

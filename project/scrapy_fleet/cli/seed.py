@@ -109,9 +109,14 @@ def describe(seeds: "SeedList") -> str:
 def _print_json(seeds: "SeedList") -> None:
     escape = not sys.stdout.encoding.lower().startswith("utf")
     for raw in seeds:
-        fields = json.loads(raw) if raw.startswith(b"{") else {"url": raw.decode()}
-        line = json.dumps(fields, ensure_ascii=escape)
-        print(line if line.isprintable() else json.dumps(fields))
+        line = raw.decode()
+        if not line.startswith("{"):
+            line = f'{{"url": {json.dumps(line)}}}'
+        else:
+            fields = json.loads(line)
+            line = json.dumps(fields, ensure_ascii=escape)
+            line = line if line.isprintable() else json.dumps(fields)
+        sys.stdout.write(line + "\n")
 
 
 @contextmanager

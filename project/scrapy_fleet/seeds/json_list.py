@@ -8,7 +8,8 @@ from scrapy_fleet.seeds.entry import Entries, Entry, Note, attempt
 from scrapy_fleet.seeds.record import MAX_NESTING, MAX_SEED_BYTES, Seed, SeedError, seed_from_json
 from scrapy_fleet.seeds.table import names_url
 
-_GAP = re.compile(r"(?:[\s,\x1a]+|(?:#|//)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
+# What may stand between values: spaces, commas, comments, and the fence of a pasted code block.
+GAP = re.compile(r"(?:[\s,\x1a]+|(?:#|//|```)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
 _DECODER = json.JSONDecoder()
 
 
@@ -42,7 +43,7 @@ class _Cursor:
                 more := self._text.read(2 * MAX_SEED_BYTES)
             ):
                 self._buffer, self._at = self._buffer[self._at :] + more, 0
-            gap = _GAP.match(self._buffer, self._at)
+            gap = GAP.match(self._buffer, self._at)
             if not gap or not gap[0]:
                 return self._buffer[self._at : self._at + 1]
             self.skip(len(gap[0]))

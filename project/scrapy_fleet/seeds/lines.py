@@ -14,7 +14,7 @@ from scrapy_fleet.seeds.table import HEADER_ROWS, SAMPLE_ROWS, Row, names_url, t
 from scrapy_fleet.seeds.url import is_url, seed_url
 
 _SEPARATORS = "\t;|,"  # On a tie, the one that is rarer inside values wins.
-_COMMENT = re.compile(r"\s*(#|//(\s|https?:|$))")
+_COMMENT = re.compile(r"\s*(#|```|//(\s|https?:|$))")
 _END_COMMENT = re.compile(r"\s#(\s.*)?$|\s\s#.*")
 
 

@@ -144,7 +144,7 @@ def _texts(what: str, value: Any) -> str | list[str]:
 
 def _method(value: Any) -> str:
     method = value.strip().upper() or "GET" if isinstance(value, str) else ""
-    if not _TOKEN.fullmatch(method):
+    if not re.fullmatch(r"[A-Z][A-Z-]*", method):
         raise SeedError('"method" must be an HTTP method, such as GET or POST')
     return method
 

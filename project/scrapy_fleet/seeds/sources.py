@@ -16,14 +16,13 @@ from typing import IO, cast
 import chardet
 
 from scrapy_fleet.seeds.entry import Entries, Entry, Note, attempt
-from scrapy_fleet.seeds.json_list import json_seeds
+from scrapy_fleet.seeds.json_list import GAP, json_seeds
 from scrapy_fleet.seeds.lines import line_seeds
 from scrapy_fleet.seeds.record import SeedError, parse_seed
 from scrapy_fleet.seeds.url import is_url, seed_url
 
 _BLOCK = 1 << 16
 _SITEMAP_URL = re.compile(r"[^?#]*/[^?#]*sitemap[^?#]*\.xml(\.gz)?(\?.*)?", re.IGNORECASE)
-_LEADING_COMMENTS = re.compile(r"(?:\s+|(?:#|//)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
 _MARKUP = re.compile(r"<(\?xml|!|(\w+:)?(urlset|sitemapindex|html)\b)", re.IGNORECASE)
 _JSON_LIST = re.compile(r"\[\s*([\"'{\[\]#/]|null|$)")
 _JSON_LINE = re.compile(r"^\{.*\}[ \t]*$", re.MULTILINE)
@@ -87,7 +86,7 @@ def _read_text(file: IO[bytes], name: str, column: str | None, encoding: str | N
         raise SeedError(f"cannot be read as {codec}: {error}") from None
     text.seek(0)
     text.read(head.startswith("\ufeff"))
-    head = _LEADING_COMMENTS.sub("", head.lstrip("\ufeff"), count=1)
+    head = GAP.sub("", head.lstrip("\ufeff"), count=1)
     if _MARKUP.match(head):
         from scrapy_fleet.seeds.sitemap import SitemapReader
 
