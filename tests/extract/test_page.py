@@ -123,6 +123,7 @@ def test_an_empty_xhtml_script_does_not_swallow_the_page():
     ("opening", "times"),
     [
         ("<div>", 50_000),
+        ("<div/>", 5000),
         ("<div></span>", 10_000),
         ("<ul><li>", 5000),
         ("<table><tr><td>", 5000),

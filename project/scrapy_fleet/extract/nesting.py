@@ -32,8 +32,8 @@ _TOKEN = re.compile(
 _FORMATTING_TAG = re.compile(
     rf"<(/?)(?=[bcefinstuBCEFINSTU])(?i:{'|'.join(sorted(_FORMATTING))})[\s>]", re.ASCII
 )
-# frostwork builds no tree, so it finds a deep element in one pass.
-_DEEP_ELEMENT = frostwork.Page().field("found", " > ".join("*" * 60))
+# frostwork builds no tree, so it finds deep text in one pass.
+_DEEP_TEXT = frostwork.Page().field("found", " > ".join("*" * 60) + "::text")
 
 
 def limit_nesting(html: str, blocks: frozenset[str]) -> str:
@@ -47,7 +47,7 @@ def limit_nesting(html: str, blocks: frozenset[str]) -> str:
     def keep_or_drop(token: re.Match[str]) -> str:
         nonlocal depth
         name = (token[3] or "").lower()
-        if not name or name in _SHALLOW:
+        if not name or name in _SHALLOW or (kept["svg"] and token[0].endswith("/>")):
             return token[0]
         if token[2]:
             step = -1
@@ -75,4 +75,7 @@ def _may_nest_deeply(html: str) -> bool:
     slashes = _FORMATTING_TAG.findall(html)
     if len(slashes) - 2 * slashes.count("/") > _HARMLESS_UNCLOSED_FORMATTING:
         return True
-    return bool(_DEEP_ELEMENT.extract(html).to_dict()["found"])
+    # Every element is given text. Selecting the elements would copy each one's whole source.
+    # And `<div/>` closes nothing in a browser, though it does for frostwork.
+    probe = html.replace("/>", ">").replace(">", ">x")
+    return bool(_DEEP_TEXT.extract(probe).to_dict()["found"])
