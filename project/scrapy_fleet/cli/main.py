@@ -14,6 +14,7 @@ from scrapy_fleet.cli.terminal import warn
 # function or, for a group, a Typer. Its module imports heavy things only inside the function.
 COMMANDS = {
     "seed": "seed:seed",
+    "proxies": "proxies:app",
 }
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -5,7 +5,7 @@ import resource
 from contextlib import suppress
 from functools import lru_cache, partial
 from ipaddress import ip_address
-from typing import Any
+from time import monotonic
 
 import pycurl
 from pydispatch import dispatcher
@@ -18,6 +18,7 @@ from scrapy.http import Headers, Response
 from scrapy.responsetypes import responsetypes
 from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.httpobj import urlparse_cached
+from twisted.internet.ssl import Certificate
 
 from fleet_consumer.errors import redact
 from scrapy_fleet.download import curl_options
@@ -127,10 +128,12 @@ class CurlDownloadHandler(BaseDownloadHandler):
             special += curl_options.proxy_options(request, proxy)
             special.append((pycurl.PREREQFUNCTION, transfer.on_proxy_ready))
             transfer.awaiting_proxy = True
+        if "%" in url:
+            special += curl_options.target_options(url, proxy)
         if address := meta.get("bindaddress"):
             special += curl_options.bind_options(address)
         if _download_signals_have_receivers(self.crawler):
-            transfer.signalling = True
+            transfer.signalling_since = monotonic()
             special.append((pycurl.HEADERFUNCTION, transfer.on_header))
         for option, value in special:
             transfer.configured = False
@@ -147,7 +150,7 @@ class CurlDownloadHandler(BaseDownloadHandler):
             curl.setopt(pycurl.OPENSOCKETFUNCTION, transfer.open_public_socket)
         transfer.configured, transfer.timeout = True, 0
 
-    def _certificate(self, transfer: Transfer, pool: ConnectionPool) -> Any:
+    def _certificate(self, transfer: Transfer, pool: ConnectionPool) -> Certificate | None:
         host = urlparse_cached(transfer.request).netloc
         self._certificates.learn(host, transfer.curl)
         if (certificate := self._certificates.get(host)) or not transfer.lines:
@@ -167,9 +170,10 @@ class CurlDownloadHandler(BaseDownloadHandler):
             meta["download_latency"] = getinfo(pycurl.STARTTRANSFER_TIME)
         if outcome and not isinstance(outcome, StopDownload):
             raise outcome
-        if headers is None or (code and not outcome and code not in _CUT_SHORT):
+        cut_short = code in _CUT_SHORT and getinfo(pycurl.RESPONSE_CODE)
+        if headers is None or (code and not outcome and not cut_short):
             raise download_error(transfer, code, message, proxy)
-        if proxy and transfer.status == 407:
+        if transfer.status == 407 and proxy.startswith("http") and url.startswith("http:"):
             raise ProxyFailed(f"Proxy {proxy} refused the credentials (407)")
 
         flags = None

@@ -56,16 +56,16 @@ def _proxy_error(transfer: Transfer, code: int, message: str, proxy: str) -> Exc
         return ProxyFailed(f"Proxy {proxy} refused the credentials (407)")
     if tunnel_status >= 300:  # Mostly the proxy's way to say that the host is down or forbidden.
         return TunnelError(f"Could not open CONNECT tunnel with proxy {proxy} ({tunnel_status})")
-    if tunnel_status:
+    if tunnel_status or code == pycurl.E_INTERFACE_FAILED:
         return None
     if code == _E_PROXY and _SOCKS_HOST_FAULT.search(message):
         return DownloadConnectionRefusedError(f"Through proxy {proxy}: {message}")
-    unreachable = code in (pycurl.E_COULDNT_RESOLVE_PROXY, pycurl.E_COULDNT_CONNECT, _E_PROXY)
-    # A tunnel that times out may be waiting for the host; one that breaks is the proxy's doing.
-    broken_tunnel = (
-        proxy.startswith("http")
-        and transfer.request.url.startswith("https")
-        and code not in (pycurl.E_OPERATION_TIMEDOUT, pycurl.E_ABORTED_BY_CALLBACK)
-        and transfer.curl.getinfo(pycurl.NUM_CONNECTS)
-    )
-    return ProxyFailed(f"Proxy {proxy}: {message}") if unreachable or broken_tunnel else None
+    connected = transfer.curl.getinfo(pycurl.NUM_CONNECTS)
+    if (
+        not transfer.awaiting_proxy
+        or code in (pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_COULDNT_RESOLVE_HOST)
+        or (connected and code == pycurl.E_OPERATION_TIMEDOUT)  # It may be waiting for the host.
+        or (connected and proxy.startswith("socks") and code != _E_PROXY)  # TLS with the host.
+    ):
+        return None
+    return ProxyFailed(f"Proxy {proxy}: {message}")

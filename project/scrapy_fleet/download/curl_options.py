@@ -4,8 +4,9 @@ import hashlib
 import re
 import ssl
 from base64 import b64decode
+from functools import lru_cache
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import pycurl
 from scrapy import Request
@@ -13,6 +14,7 @@ from scrapy.settings import BaseSettings
 
 from fleet_consumer.errors import FleetError
 from scrapy_fleet.download.errors import Refused
+from scrapy_fleet.frontier.proxies import normalise_proxy, without_login
 
 Options = list[tuple[int, Any]]
 
@@ -22,9 +24,9 @@ _TLS_VERSIONS = {
     "TLSv1.2": (pycurl.SSLVERSION_TLSv1_2, pycurl.SSLVERSION_MAX_TLSv1_2),
     "TLSv1.3": (pycurl.SSLVERSION_TLSv1_3, pycurl.SSLVERSION_MAX_TLSv1_3),
 }
-_PROXY_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 _CONTROL = re.compile(rb"\r\n|[\r\n\0]")
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_LOWER_CASE_ESCAPE = re.compile(r"%(?:[a-f][0-9a-fA-F]|[0-9A-F][a-f])")
 _NOT_SENT = (b"Content-Length", b"Proxy-Authorization")
 
 
@@ -103,6 +105,19 @@ def header_lines(request: Request) -> list[bytes]:
     return lines
 
 
+def target_options(url: str, proxy: str) -> Options:
+    """libcurl would send `%2f` in a path as `%2F`, which breaks signed URLs and loops redirects."""
+    if not _LOWER_CASE_ESCAPE.search(url):
+        return []
+    scheme, _, rest = url.partition("://")
+    authority, slash, path = rest.partition("/")
+    if not slash or "?" in authority:
+        return []
+    whole = scheme == "http" and proxy.startswith("http")
+    origin = f"http://{authority.rpartition('@')[2]}" if whole else ""
+    return [(pycurl.REQUEST_TARGET, f"{origin}/{path}".encode())]
+
+
 def method_options(request: Request) -> Options:
     method, body = request.method, request.body
     if not _TOKEN.fullmatch(method):
@@ -115,17 +130,13 @@ def method_options(request: Request) -> Options:
     return options
 
 
+@lru_cache(maxsize=1024)
 def proxy_address(proxy: str) -> str:
     """`scheme://host:port`, without credentials and so fit for messages."""
     try:
-        parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-        port = parts.port or _PROXY_PORTS[parts.scheme]
-        if parts.hostname and parts.scheme in _PROXY_PORTS:
-            host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
-            return f"{parts.scheme}://{host}:{port}"
-    except (ValueError, KeyError):
-        pass
-    raise Refused("bad proxy", "meta proxy is not an http, https, socks5 or socks5h URL")
+        return without_login(normalise_proxy(proxy))
+    except FleetError as error:
+        raise Refused("bad proxy", str(error)) from None
 
 
 def proxy_login(request: Request) -> str:

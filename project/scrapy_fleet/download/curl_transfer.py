@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+from time import monotonic
 from typing import Any
 
 import pycurl
@@ -54,7 +55,7 @@ class Transfer:
         self.protocol = ""
         self.length: int | None = None
         self.outcome: Exception | None = None  # Why we stopped the transfer, if we did.
-        self.signalling = False
+        self.signalling_since = 0.0  # Set while Scrapy's download signals have receivers.
         self.awaiting_proxy = False
         self.private_address = ""
         self.tried_public = False
@@ -77,7 +78,7 @@ class Transfer:
 
     def on_proxy_ready(self, *_addresses: object) -> int:
         self.lines.clear()  # They were the proxy's answer to CONNECT.
-        self.awaiting_proxy = False
+        self.headers, self.awaiting_proxy = None, False
         return pycurl.PREREQFUNC_OK
 
     def open_public_socket(self, _purpose: int, address: Any) -> socket.socket | int:
@@ -122,8 +123,8 @@ class Transfer:
             kind = fields.get(b"Content-Type", (b"",))[-1]
             if not kind or self.status // 100 != 2 or kind.lower().startswith(_HTML):
                 self.non_html_size = 0
-        if self.signalling:
-            self.request.meta["download_latency"] = self.curl.getinfo(pycurl.STARTTRANSFER_TIME)
+        if self.signalling_since:
+            self.request.meta["download_latency"] = monotonic() - self.signalling_since
             announced = UNKNOWN_LENGTH if self.length is None else self.length
             self._send(signals.headers_received, headers=self.headers, body_length=announced)
         if not self.outcome:
@@ -131,7 +132,7 @@ class Transfer:
 
     def _inspect(self, chunk: bytes) -> int | None:
         self.read_head()
-        if self.signalling and not self.outcome:
+        if self.signalling_since and not self.outcome:
             self._send(signals.bytes_received, data=chunk)
         if not self.outcome and self._size > self._limit:
             self._judge(self._size, "Received")
@@ -145,7 +146,7 @@ class Transfer:
         elif 0 < self.warn_size < size:
             self._warn(verb, size, "warn", self.warn_size)
             self.warn_size = 0
-        if not self.signalling:
+        if not self.signalling_since:
             self._limit = min(
                 self.non_html_size or _NO_LIMIT,
                 self.max_size or _NO_LIMIT,

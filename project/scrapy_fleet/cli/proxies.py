@@ -1,0 +1,108 @@
+"""`fleet proxies`: change and inspect the proxy pool of a running fleet."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fleet_consumer.errors import FleetError
+from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument, open_redis
+
+if TYPE_CHECKING:
+    from scrapy_fleet.frontier.proxies import ProxyPool
+
+app = typer.Typer(help="Change and inspect the proxy pool.", no_args_is_help=True)
+
+ProxiesArgument = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="PROXY...",
+        help="[scheme://][user:password@]host:port, a file with one a line, or - for stdin.",
+    ),
+]
+
+
+@app.command()
+def add(
+    spider: SpiderArgument,
+    proxies: ProxiesArgument,
+    redis: RedisOption = None,
+    namespace: NamespaceOption = "",
+) -> None:
+    """Add proxies. Nodes with FLEET_PROXY_POOL or FLEET_PROXIES use them within seconds."""
+    urls = _read(proxies)
+    with _open_pool(spider, redis, namespace) as pool:
+        print(f"Added {pool.add(urls)}; the pool has {len(pool.members())}.")
+
+
+@app.command()
+def remove(
+    spider: SpiderArgument,
+    proxies: ProxiesArgument,
+    redis: RedisOption = None,
+    namespace: NamespaceOption = "",
+) -> None:
+    """Remove proxies. The password, or the whole login, may be left out."""
+    urls = _read(proxies)
+    with _open_pool(spider, redis, namespace) as pool:
+        if not (removed := pool.remove(urls)):
+            raise FleetError(f"no such proxy is in the pool; see `fleet proxies list {spider}`")
+        print(f"Removed {removed}; the pool has {len(pool.members())}.")
+
+
+@app.command("list")
+def list_(
+    spider: SpiderArgument,
+    redis: RedisOption = None,
+    namespace: NamespaceOption = "",
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a proxy.")] = False,
+) -> None:
+    """Show each proxy and its health, without passwords."""
+    from scrapy_fleet.frontier.proxies import without_password
+
+    with _open_pool(spider, redis, namespace) as pool:
+        members = pool.members()
+    if not members and not as_json:
+        print("The pool is empty.")
+    for url, strikes, cooling in members:
+        name = without_password(url)
+        state = "cooling" if cooling else "on trial" if strikes else "ready"
+        if as_json:
+            row = {"proxy": name, "state": state, "strikes": strikes, "cooling_seconds": cooling}
+            print(json.dumps(row))
+        else:
+            print(f"{name:<48} {state}" + (f" for {cooling:.0f} s" if cooling else ""))
+
+
+@contextmanager
+def _open_pool(spider: str, redis: str | None, namespace: str) -> Iterator["ProxyPool"]:
+    from scrapy_fleet.frontier.keys import Keys
+    from scrapy_fleet.frontier.proxies import ProxyPool
+
+    with open_redis(redis) as address, address.connect() as client:
+        yield ProxyPool(client, Keys.load(client, spider, namespace).own("proxies"))
+
+
+def _read(sources: list[str]) -> list[str]:
+    """Every proxy of every source. One bad line refuses them all, so the pool is never half set."""
+    from scrapy_fleet.frontier.proxies import normalise_proxy
+
+    urls = []
+    for position, source in enumerate(sources, 1):
+        if source == "-" or ":" not in source:
+            data = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
+            lines = data.decode("utf-8-sig", errors="replace").splitlines()
+            entries = {f"{source}, line {number}": line for number, line in enumerate(lines, 1)}
+        else:
+            entries = {f"proxy {position}": source}
+        for place, text in entries.items():
+            if text.strip() and not text.lstrip().startswith("#"):
+                try:
+                    urls.append(normalise_proxy(text))
+                except FleetError as error:
+                    raise FleetError(f"{place}: {error}") from None
+    return urls

@@ -1,0 +1,229 @@
+"""What the libcurl handler does beyond Scrapy's."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scrapy import Request
+from scrapy.exceptions import (
+    DownloadCancelledError,
+    DownloadConnectionRefusedError,
+    DownloadTimeoutError,
+)
+from scrapy.http import Headers
+
+from scrapy_fleet.download.curl_transfer import parse_head
+from scrapy_fleet.download.errors import ProxyFailed, Refused, Skipped
+from tests.download.origin import Origin, chunked, page
+from tests.support.proxies import HttpProxy, Socks5Proxy
+from tests.support.servers import Server, find_program, free_port
+
+PDF = b"Content-Type: application/pdf"
+
+
+async def until(predicate):
+    async with asyncio.timeout(20):
+        while not predicate():
+            await asyncio.sleep(0.01)
+
+
+async def test_cancelling_aborts_the_transfer(connect, origin):
+    client = connect()
+    task = asyncio.create_task(client.get(origin.answer(chunked(b"x", end=b""))))
+    await until(lambda: origin.received)
+    task.cancel()
+    await until(origin.client_left.is_set)
+    assert task.cancelled()
+    assert (await client.get(origin.url)).body == b"ok"
+
+
+async def test_closing_ends_open_downloads(connect, origin):
+    client = connect()
+    task = asyncio.create_task(client.get(origin.answer()))
+    await until(lambda: origin.received)
+    await client.handler.close()
+    with pytest.raises(DownloadCancelledError):
+        await task
+
+
+async def test_concurrent_answers_are_not_mixed_up(connect, origin):
+    client = connect()
+    bodies = [b"%d," % n * (n * 150) for n in range(60)]
+    urls = [origin.answer(page(body)) for body in bodies]
+    for _ in range(3):
+        assert [r.body for r in await asyncio.gather(*map(client.get, urls))] == bodies
+    assert origin.connections <= 60
+
+
+async def test_idle_connections_expire(connect, origin):
+    client = connect(FLEET_IDLE_CONNECTION_TIMEOUT=0.1)
+    await client.get(origin.url)
+    await until(origin.client_left.is_set)
+    assert (await client.get(origin.url)).body == b"ok"
+
+
+async def test_sockets_stay_bounded_over_many_hosts(connect):
+    client = connect(FLEET_CONNECTION_POOL_SIZE=3)
+    with ExitStack() as stack:
+        servers = [stack.enter_context(Origin()) for _ in range(12)]
+        for server in servers:
+            await client.get(server.url)
+        ports = {server.port for server in servers}
+        held = [c for c in psutil.Process().net_connections() if c.raddr and c.raddr.port in ports]
+        assert len(held) == 3
+
+
+def test_open_file_limit_is_raised_or_explained():
+    code = (
+        "import resource as r; from scrapy_fleet.download.curl import _raise_open_file_limit as f;"
+        "r.setrlimit(r.RLIMIT_NOFILE, (100, 200)); f(1000, 300);"
+        "print(r.getrlimit(r.RLIMIT_NOFILE))"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout.strip() == "(200, 200)"
+    assert "ulimit -n" in result.stderr
+
+
+async def test_stall_timeout_cuts_silence_but_not_a_slow_body(connect, origin):
+    client = connect(FLEET_STALL_TIMEOUT=0.75)
+    slow = [page(b"x" * 15)[:-15], *[b"x", 0.1] * 15]
+    silent, stalled, dripping, patient = await asyncio.gather(
+        client.get(origin.answer()),
+        client.get(origin.answer(chunked(b"x", end=b""))),
+        client.get(origin.answer(*slow)),
+        client.get(origin.answer(1.5, page()), meta={"download_timeout": 600}),
+        return_exceptions=True,
+    )
+    for error in (silent, stalled):
+        assert isinstance(error, DownloadTimeoutError)
+        assert "sent nothing for 0.75 seconds" in str(error)
+    assert (dripping.body, patient.body) == (b"x" * 15, b"ok")
+
+
+async def test_a_blocked_loop_is_not_a_stall(connect, origin):
+    task = asyncio.create_task(connect(FLEET_STALL_TIMEOUT=0.6).get(origin.answer(0.3, page())))
+    await until(lambda: origin.received)
+    time.sleep(1)
+    assert (await task).body == b"ok"
+
+
+async def test_connect_timeout_covers_the_tls_handshake(connect):
+    with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(DownloadTimeoutError):
+        await connect(FLEET_CONNECT_TIMEOUT=0.2).get(f"https://127.0.0.1:{mute.getsockname()[1]}/")
+
+
+async def test_large_bodies_that_are_not_html_are_skipped(connect, origin):
+    client, large = connect(FLEET_MAX_NON_HTML_BYTES=10), b"x" * 11
+    for raw in (page(large, PDF)[:-10], chunked(large, headers=PDF + b"\r\n", end=b"")):
+        with pytest.raises(Skipped):
+            await client.get(origin.answer(raw))
+    for raw, meta in [
+        (page(large, PDF), {"fleet_any_type": True}),
+        (page(large, PDF, status=404), {}),
+        (page(large), {}),
+        (page(large, b"Content-Type: TEXT/html;charset=x"), {}),
+        (page(large, b"Content-Type: application/xhtml+xml"), {}),
+        (page(large[1:], PDF), {}),
+    ]:
+        assert raw.endswith(b"\n" + (await client.get(origin.answer(raw), meta=meta)).body)
+
+
+async def test_a_method_cannot_carry_a_second_request(connect, origin):
+    with pytest.raises(Refused, match="not an HTTP method"):
+        await connect().get(origin.url, method="GET / HTTP/1.1\r\n\r\nGET")
+    assert origin.connections == 0
+
+
+class Http2Server(Server):
+    def __init__(self, directory, certificate):
+        super().__init__(directory)
+        (directory / "nginx.conf").write_text(
+            f"daemon off; master_process off; pid {directory}/pid; events {{}}"
+            "http { access_log off;"
+            + "".join(
+                f"{kind}_temp_path {directory};"
+                for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+            )
+            + f"server {{ listen 127.0.0.1:{self.port} ssl http2; ssl_certificate {certificate};"
+            f"ssl_certificate_key {certificate}; return 200 '$connection $request_uri'; }} }}"
+        )
+
+    def command(self):
+        return [find_program("nginx"), "-e", "stderr", "-c", str(self.directory / "nginx.conf")]
+
+    def answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+async def test_http2_shares_one_connection(connect, certificate, tmp_path):
+    with Http2Server(tmp_path, certificate) as server:
+        client, url = connect(), f"https://127.0.0.1:{server.port}"
+        connection = (await client.get(url)).text.split()[0]
+        responses = await asyncio.gather(*(client.get(f"{url}/{n}") for n in range(30)))
+        assert [r.text for r in responses] == [f"{connection} /{n}" for n in range(30)]
+        assert {(r.protocol, r.certificate.serialNumber()) for r in responses} == {("HTTP/2.0", 1)}
+        assert (await connect(FLEET_HTTP2=False).get(url)).protocol == "HTTP/1.1"
+
+
+@pytest.mark.parametrize("kind", [HttpProxy, Socks5Proxy])
+async def test_proxy_faults_are_told_from_host_faults(connect, origin, tls_origin, kind):
+    client = connect()
+    with kind(("me", "s3cret@:/")) as proxy:
+        dead = proxy.url.replace(str(proxy.port), str(free_port()))
+        wrong_password = proxy.url.replace("s3cret", "s3cret2")
+        for server in (origin, tls_origin):
+            assert (await client.get(server.url, meta={"proxy": proxy.url})).body == b"ok"
+            for bad in (dead, wrong_password):  # The good login's connection must not be reused.
+                with pytest.raises(ProxyFailed) as caught:
+                    await client.get(server.url, meta={"proxy": bad})
+                assert "s3cret" not in repr(caught.value)
+        assert len(proxy.targets) == 2
+        forbidden = tls_origin.answer(page(status=407))
+        assert (await client.get(forbidden, meta={"proxy": proxy.url})).status == 407
+
+
+async def test_a_dead_host_is_not_blamed_on_a_socks_proxy(connect):
+    with Socks5Proxy() as proxy, pytest.raises(DownloadConnectionRefusedError):
+        await connect().get(f"http://127.0.0.1:{free_port()}/", meta={"proxy": proxy.url})
+
+
+async def test_a_proxy_that_hangs_up_or_never_connects_is_blamed(connect, tls_origin):
+    client = connect(FLEET_CONNECT_TIMEOUT=0.3)
+    with HttpProxy() as rude:
+        rude.serve = lambda connection: connection.recv(4096)
+        with pytest.raises(ProxyFailed):
+            await client.get(tls_origin.url, meta={"proxy": rude.url})
+    # A full backlog drops new connections, as a machine that is switched off does.
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full:
+        address = full.getsockname()
+        with socket.create_connection(address), pytest.raises(ProxyFailed):
+            await client.get(tls_origin.url, meta={"proxy": f"127.0.0.1:{address[1]}"})
+
+
+async def test_a_malformed_proxy_is_refused_without_its_password(connect, origin):
+    request = Request(origin.url, meta={"proxy": "ftp://me:s3cret@127.0.0.1:1"})
+    with pytest.raises(Refused, match="bad proxy") as caught:
+        await connect().handler.download_request(request)
+    assert "s3cret" not in str(caught.value)
+    assert origin.connections == 0
+
+
+names = st.from_regex(rb"[a-cA-C-]{1,3}", fullmatch=True)
+values = st.binary(max_size=8).map(lambda value: value.translate(None, b"\r\n").strip())
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(names, values), max_size=6), st.integers(200, 999), st.booleans())
+def test_parse_head_agrees_with_scrapy_headers(fields, status, interim):
+    lines = [b"HTTP/1.1 100 Continue\r\n", b"A: 1\r\n", b"\r\n"] if interim else []
+    lines += [b"HTTP/1.1 %d A: B\r\n" % status, *(b"%s: %s\r\n" % f for f in fields), b"\r\n"]
+    assert parse_head(lines) == ("HTTP/1.1", status, dict(Headers(fields).items()))
+    assert all(parse_head(lines[:cut]) is None for cut in range(len(lines)))
