@@ -14,3 +14,8 @@ class FleetError(Exception):
 def redact(text: str) -> str:
     """Return the text with the passwords of its URLs masked."""
     return _URL_PASSWORD.sub(r"\1***@", _QUERY_PASSWORD.sub(r"\1***", text))
+
+
+def one_line(text: str, limit: int = 300) -> str:
+    """Return text that may quote crawled data as one short line, safe to print."""
+    return "".join(c if c.isprintable() else " " for c in text[:limit])

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import cache
 from math import isfinite
 from pathlib import PurePath
 from typing import Any
@@ -26,14 +27,14 @@ MAX_ENTRY_BYTES = 32 * 2**20
 MAX_NESTING = 100
 
 _NATIVE = frozenset({str, int, bool, type(None)})
-# datetime comes before date, its base class.
-_HINTS = (
-    (Decimal, "decimal"),
-    (datetime, "datetime"),
-    (date, "date"),
-    (bytes, "bytes"),
-    (bytearray, "bytes"),
-)
+_HINTS = {
+    Decimal: "decimal",
+    datetime: "datetime",
+    date: "date",
+    bytes: "bytes",
+    bytearray: "bytes",
+    float: "float",
+}
 
 
 class ItemError(FleetError):
@@ -60,18 +61,25 @@ def encode_item(
     for name, value in fields.items():
         if type(name) is not str:
             name = _key_text(name, fields)
-        if type(value) in _NATIVE:
+        kind: type = type(value)
+        if kind in _NATIVE:
             entry[name] = value
             continue
         try:
-            entry[name] = plain = _plain(value, 1)
+            entry[name] = plain = to_plain(value, 1)
         except ItemError as error:
             raise ItemError(f"Item field {name!r} {error}") from None
-        if type(plain) is str and (hint := _hint(value)):
+        if type(plain) is str and (hint := _hint(kind)):
             types[name] = hint
     if ENVELOPE in entry:
         raise ItemError(f"The item field name {ENVELOPE!r} is reserved: rename that field")
-    envelope = {"v": FORMAT_VERSION, "id": item_id, "at": at, "run": run, "started": run_started}
+    envelope: dict[str, Any] = {
+        "v": FORMAT_VERSION,
+        "id": item_id,
+        "at": at,
+        "run": run,
+        "started": run_started,
+    }
     if key_fields:
         envelope["key"] = list(key_fields)
     if types:
@@ -97,13 +105,12 @@ def dump_json(value: Any, *, sort_keys: bool = False) -> bytes:
         return text.encode(errors="backslashreplace")
 
 
-def _hint(value: object) -> str | None:
-    if isinstance(value, float):
-        return "float"
-    return next((hint for kind, hint in _HINTS if isinstance(value, kind)), None)
+@cache
+def _hint(kind: type) -> str | None:
+    return next((_HINTS[base] for base in kind.__mro__ if base in _HINTS), None)
 
 
-def _plain(value: Any, depth: int) -> Any:
+def to_plain(value: Any, depth: int) -> Any:
     """Return the value in JSON's own types."""
     if type(value) in _NATIVE:
         return value
@@ -111,13 +118,15 @@ def _plain(value: Any, depth: int) -> Any:
         raise ItemError(f"is nested more than {MAX_NESTING} levels deep, or contains itself")
     if isinstance(value, float):
         return float(value) if isfinite(value) else json.dumps(value)
-    if isinstance(value, date | time):
+    if isinstance(value, (date, time)):
         return value.isoformat()
-    if isinstance(value, list | tuple):
-        return [_plain(member, depth + 1) for member in value]
+    if isinstance(value, Decimal):
+        return str(value)
+    if isinstance(value, (list, tuple)):
+        return [to_plain(member, depth + 1) for member in value]
     if isinstance(value, Enum):
-        return _plain(value.value, depth + 1)
-    if isinstance(value, Decimal | str | UUID | PurePath | timedelta):
+        return to_plain(value.value, depth + 1)
+    if isinstance(value, str | UUID | PurePath | timedelta):
         return str(value)
     if isinstance(value, int):
         return int(value)
@@ -125,20 +134,20 @@ def _plain(value: Any, depth: int) -> Any:
         return b64encode(value).decode()
     if isinstance(value, Set):
         # Sorted, or the same set would look changed from one process to the next.
-        members = [_plain(member, depth + 1) for member in value]
+        members = [to_plain(member, depth + 1) for member in value]
         return sorted(members, key=lambda member: (type(member).__name__, str(member)))
     if not isinstance(value, Mapping):
         if not ItemAdapter.is_item(value):
             raise ItemError(f"holds a {type(value).__name__}, which cannot be written as JSON")
         value = ItemAdapter(value)
     return {
-        key if type(key) is str else _key_text(key, value): _plain(member, depth + 1)
+        key if type(key) is str else _key_text(key, value): to_plain(member, depth + 1)
         for key, member in value.items()
     }
 
 
 def _key_text(key: object, siblings: Mapping[Any, Any]) -> str:
-    plain = _plain(key, 1)
+    plain = to_plain(key, 1)
     text = plain if isinstance(plain, str) else dump_json(plain).decode()
     if text != key and text in siblings:
         raise ItemError(f"has both {key!r} and {text!r} as keys, which JSON cannot tell apart")

@@ -14,6 +14,8 @@ from scrapy_fleet.cli.terminal import warn
 # function or, for a group, a Typer. Its module imports heavy things only inside the function.
 COMMANDS = {
     "seed": "seed:seed",
+    "consume": "consume:consume",
+    "export": "export:export",
     "proxies": "proxies:app",
 }
 

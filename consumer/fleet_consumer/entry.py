@@ -1,0 +1,113 @@
+"""Reading an entry: which row it belongs to, when it was seen, and what it says."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import lru_cache
+from hashlib import blake2b
+from math import isfinite
+from typing import Any
+
+from fleet_consumer.record import (
+    ENVELOPE,
+    FORMAT_VERSION,
+    MAX_ENTRY_BYTES,
+    MAX_NESTING,
+    ItemError,
+    dump_json,
+    to_plain,
+)
+
+_EPOCH = datetime(1970, 1, 1)
+_NO_HINTS: dict[str, str] = {}
+
+
+@dataclass(slots=True)
+class Entry:
+    """Times are UTC, as text that both databases accept and that sorts in time order."""
+
+    key: bytes
+    digest: bytes
+    fields: dict[str, Any]
+    types: dict[str, str]
+    key_fields: list[str]
+    at: str
+    run: int | None = None
+    run_started: str | None = None
+    unchanged: bool = False
+
+
+def _finite_or_text(text: str) -> float | str:
+    return number if isfinite(number := float(text)) else text
+
+
+# Not orjson, which rounds integers past 64 bits and refuses lone surrogates and NaN.
+parse_json = json.JSONDecoder(parse_float=_finite_or_text, parse_constant=str).decode
+
+
+def decode_entry(raw: bytes, now: int) -> Entry:
+    """Raise ItemError with the reason. `now` dates an entry that has no `_fleet`."""
+    if len(raw) > MAX_ENTRY_BYTES:
+        raise ItemError(f"the entry takes {len(raw):,} bytes; the limit is {MAX_ENTRY_BYTES:,}")
+    try:
+        fields = parse_json(raw.decode())
+        if raw.count(b"[") + raw.count(b"{") > MAX_NESTING:
+            to_plain(fields, 0)
+    except (RecursionError, ItemError):
+        raise ItemError(f"the entry is nested more than {MAX_NESTING} levels deep") from None
+    except ValueError as error:
+        raise ItemError(f"the entry is not JSON: {error}") from None
+    if type(fields) is not dict:
+        raise ItemError("the entry is not a JSON object")
+    if ENVELOPE not in fields:
+        key = _hash(["content", fields], 16)
+        return Entry(key, key[:8], fields, _NO_HINTS, [], timestamp(now))
+    try:
+        return _with_envelope(fields, fields.pop(ENVELOPE))
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise ItemError(f"the entry's {ENVELOPE} field is malformed: {error!r}") from None
+
+
+def _with_envelope(fields: dict[str, Any], envelope: dict[str, Any]) -> Entry:
+    if envelope["v"] != FORMAT_VERSION:
+        raise ItemError(
+            f"the entry has format {envelope['v']!r} and this consumer reads {FORMAT_VERSION}: "
+            "upgrade the consumer, then retry the entry"
+        )
+    key_fields = envelope.get("key", [])
+    key_values = {name: fields.get(name) for name in key_fields}
+    if key_values and None not in key_values.values() and "" not in key_values.values():
+        key = _hash(key_values, 16)
+    else:
+        # Items that lack their key have nothing in common, so each keeps a row of its own.
+        key, key_fields = _hash(envelope["id"], 16), []
+
+    # When a page was fetched is no change to the page.
+    types = envelope.get("types", _NO_HINTS)
+    content = fields.copy()
+    content.pop("fetched_at", None)
+    for name, hint in types.items():
+        if hint == "datetime":
+            content.pop(name, None)
+
+    started = envelope["started"]
+    return Entry(
+        key,
+        _hash(content, 8),
+        fields,
+        types,
+        key_fields,
+        timestamp(max(envelope["at"], started)),
+        int(envelope["run"]),
+        timestamp(started),
+        bool(envelope.get("unchanged")),
+    )
+
+
+def _hash(value: Any, size: int) -> bytes:
+    return blake2b(dump_json(value, sort_keys=True), digest_size=size).digest()
+
+
+@lru_cache(maxsize=256)
+def timestamp(microseconds: int) -> str:
+    return (_EPOCH + timedelta(0, 0, microseconds)).isoformat(" ", "microseconds")

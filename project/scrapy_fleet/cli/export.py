@@ -1,0 +1,95 @@
+"""`fleet export`: write a spider's stored items to a file."""
+
+import re
+import signal
+import sys
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scrapy_fleet.cli.consume import TableOption
+from scrapy_fleet.cli.target import DbOption, SpiderArgument, database_url
+from scrapy_fleet.cli.terminal import warn
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
+
+
+def _moment(text: str) -> datetime:
+    try:
+        if ago := re.fullmatch(r"(\d+)([mhd])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        return datetime.fromisoformat(text).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise typer.BadParameter("write 30m, 24h, 7d, 2026-03-01 or 2026-03-01T06:00Z") from None
+
+
+def export(
+    spider: SpiderArgument,
+    output: Annotated[
+        Path,
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="A .jsonl or .csv file, or - for standard output.",
+        ),
+    ],
+    db: DbOption = None,
+    new: Annotated[bool, typer.Option("--new", help="Rows first seen in the latest run.")] = False,
+    changed: Annotated[
+        bool, typer.Option("--changed", help="Rows that the latest run changed or added.")
+    ] = False,
+    vanished: Annotated[
+        bool, typer.Option("--vanished", help="Rows that the latest run has not seen.")
+    ] = False,
+    since: Annotated[
+        datetime | None,
+        typer.Option(
+            parser=_moment,
+            metavar="WHEN",
+            help="Compare with this time instead of the start of the latest run: 24h, 7d, or a "
+            "date or time (local unless it says otherwise). Alone, it means --changed.",
+        ),
+    ] = None,
+    times: Annotated[
+        bool, typer.Option("--times", help="Add _first_seen, _last_seen and _last_changed.")
+    ] = False,
+    history: Annotated[
+        bool, typer.Option("--history", help="Write the earlier values that consumers kept.")
+    ] = False,
+    table: TableOption = None,
+) -> None:
+    """Write a spider's stored items to a JSON Lines or CSV file.
+
+    Needs only the database. --new, --changed and --vanished add up.
+
+    Example: fleet export product_spider --db sqlite:///shop.db --changed -o prices.csv
+    """
+    from fleet_consumer.export import EXCEL_CELL_LIMIT, export_items, write_jsonl
+    from fleet_consumer.rows import Change, read_items
+
+    flags: dict[Change, bool] = {"new": new, "changed": changed, "vanished": vanished}
+    only: list[Change] = [change for change, chosen in flags.items() if chosen]
+    if since and not only:
+        only = ["changed"]
+    if history and only:
+        raise typer.BadParameter("--history writes every earlier version and takes no filter")
+    # Unwind on SIGTERM too, so that no partial file is left.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    items = read_items(
+        database_url(db), table or spider, only=only, since=since, times=times, history=history
+    )
+    with closing(items):
+        if str(output) == "-":
+            write_jsonl(items, sys.stdout.buffer)
+            return
+        exported = export_items(items, output)
+    print(f"Wrote {exported.items:,} items to {output}.")
+    if exported.cells_too_long_for_excel:
+        warn(
+            f"{exported.cells_too_long_for_excel:,} cells hold more than {EXCEL_CELL_LIMIT:,} "
+            "characters. The file has them whole, but Excel cannot show them."
+        )

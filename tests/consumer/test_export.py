@@ -1,0 +1,72 @@
+import csv
+import json
+from decimal import Decimal
+
+import pytest
+
+from fleet_consumer.errors import FleetError
+from fleet_consumer.export import export_items
+from tests.support.items import entry
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file))
+
+
+def test_csv_suits_excel_and_names_every_field(tmp_path):
+    path = tmp_path / "out.CSV"
+    items = [{"名": 'a,"b"\nc', "n": -1.5}, {"tags": ["😀"], "n": None, "名": "\ud800"}]
+    assert export_items(items, path).items == 2
+    assert path.read_bytes().startswith(b"\xef\xbb\xbf")
+    rows = [["名", "n", "tags"], ['a,"b"\nc', "-1.5", ""], ["\\ud800", "", '["😀"]']]
+    assert read_csv(path) == rows
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1+1", "-1+1", "@SUM(1)", "\t=1", "\r=1", " =1", "＝1"])
+def test_no_cell_can_run_as_a_formula(tmp_path, text):
+    export_items([{text: text, "price": "-5.00"}], tmp_path / "out.csv")
+    assert read_csv(tmp_path / "out.csv") == [[f"'{text}", "price"], [f"'{text}", "-5.00"]]
+
+
+def test_long_cells_are_kept_and_counted(tmp_path):
+    exported = export_items([{"a": "x" * 40_000, "b": "x"}], tmp_path / "out.csv")
+    assert exported.cells_too_long_for_excel == 1
+    assert len(read_csv(tmp_path / "out.csv")[1][0]) == 40_000
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+def test_a_failed_export_leaves_the_old_file(tmp_path, name):
+    def items():
+        yield {"n": 1}
+        raise FleetError("the database went away")
+
+    (tmp_path / name).write_text("yesterday")
+    with pytest.raises(FleetError):
+        export_items(items(), tmp_path / name)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "yesterday")]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("a.xls", "format"), ("no/a.csv", "Cannot write")])
+def test_a_bad_file_name_is_refused(tmp_path, name, cause):
+    with pytest.raises(FleetError, match=cause):
+        export_items([], tmp_path / name)
+
+
+def test_the_command(fleet, open_store, tmp_path):
+    url = f"sqlite:///{tmp_path}/my%20items.db"
+    prices = [
+        ("a", "1.00", 1),
+        ("b", "1.00", 1),
+        ("c", "1.00", 1),
+        ("a", "2.50", 2),
+        ("b", "1.00", 2),
+    ]
+    entries = [entry({"url": u, "price": Decimal(p)}, key=["url"], day=day) for u, p, day in prices]
+    open_store(url).write(entries, 0)
+    export = ("export", "shop", "--db", url, "-o")
+    assert "2 items" in fleet(*export, "out.csv", "--changed", "--vanished").finish()
+    assert read_csv(tmp_path / "out.csv") == [["url", "price"], ["a", "2.50"], ["c", "1.00"]]
+    output = fleet(*export, "-", "--since", "2026-01-01T12:00Z").finish()
+    assert json.loads(output) == {"url": "a", "price": "2.50"}
+    assert "Item tables: shop" in fleet(*export, "out.csv", "--table", "shpo").finish(1)

@@ -1,0 +1,317 @@
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from fleet_consumer.errors import FleetError
+from fleet_consumer.layout import MAX_COLUMNS
+from fleet_consumer.rows import count_rows, describe_table, recent_rows
+from tests.support.items import FIRST_DAY, entry, sql, stored
+
+URL = ["url"]
+
+
+def write(store, *entries):
+    assert store.write(entries, FIRST_DAY) == {}
+
+
+def as_text(items):
+    """JSON text tells 1 from 1.0 and from true, which == does not."""
+    return [
+        json.dumps({k: v for k, v in i.items() if k != "_fleet"}, sort_keys=True) for i in items
+    ]
+
+
+def assert_comes_back(store, db_url, *batches):
+    entries = [[entry(item) for item in batch] for batch in batches]
+    for batch in entries:
+        write(store, *batch)
+    assert as_text(stored(db_url)) == as_text(json.loads(e) for batch in entries for e in batch)
+
+
+def test_fields_become_columns_of_natural_types(open_store, mysql_url):
+    item = {
+        "title": "Tea 🍵",
+        "price": Decimal("19.90"),
+        "stock": 3,
+        "rating": 4.5,
+        "sale": True,
+        "seen": datetime(2026, 1, 2, 8, 0, tzinfo=timezone(timedelta(hours=8))),
+        "day": date(2026, 1, 2),
+        "image": b"\x00\xff",
+        "tags": ["a"],
+    }
+    write(open_store(mysql_url), entry(item))
+    expected = item | {"seen": datetime(2026, 1, 2), "tags": '["a"]'}
+    assert sql(mysql_url, f"SELECT {','.join(item)} FROM shop") == [tuple(expected.values())]
+
+
+def test_prices_compare_as_numbers(store, db_url):
+    write(store, *(entry({"price": Decimal(price)}) for price in ("9.50", "100", "20.00")))
+    assert sql(db_url, "SELECT _id FROM shop WHERE price > 10 ORDER BY price") == [(3,), (2,)]
+
+
+def test_awkward_field_names_survive(store, db_url):
+    names = ["order", "Order", "ORDER", "价格", "é", "e", "a b", "a_b", "x" * 300, "x" * 301, ""]
+    names += ["_id", "_extra", "_KEY", "DB_ROW_ID", "`;--\"'", "100%s", ":x", "😀", "\ud800", "7"]
+    assert_comes_back(store, db_url, [{name: f"v{n}" for n, name in enumerate(names)}])
+    assert sql(db_url, "SELECT `order`, `价格`, a_b FROM shop") == [("v0", "v3", "v6")]
+
+
+def test_fields_past_the_column_limit_overflow(store, db_url):
+    assert_comes_back(store, db_url, [{f"f{n}": "x" * 39 for n in range(MAX_COLUMNS + 100)}])
+
+
+def test_a_5_mb_text_survives(store, db_url):
+    assert_comes_back(store, db_url, [{"text": "汉'\\\n\0" * 750_000}])
+
+
+def test_whole_numbers_make_room_for_fractions(store, db_url):
+    batches = [[{"price": 10}, {"price": 2**53 + 1}], [{"price": 10.5}], [{"price": "ask"}]]
+    assert_comes_back(store, db_url, *batches)
+    assert sql(db_url, "SELECT price FROM shop WHERE price < 99") == [(10,), (10.5,)]
+
+
+ZONES = st.sampled_from([None, UTC, timezone(timedelta(hours=-5))])
+SAMPLES = {
+    "text": st.text(st.characters(exclude_categories=()), max_size=8),
+    "integer": st.integers(),
+    "number": st.floats(),
+    "decimal": st.decimals() | st.decimals(-(10**14), 10**14, places=2),
+    "boolean": st.booleans(),
+    "naive": st.datetimes(),
+    "utc": st.datetimes(timezones=ZONES),
+    "date": st.dates(),
+    "bytes": st.binary(max_size=8),
+    "nested": st.lists(st.none() | st.integers() | st.floats() | st.text(max_size=3), max_size=3),
+}
+ANYTHING = st.one_of(st.none(), *SAMPLES.values())
+
+
+@settings(
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(
+    st.lists(
+        st.fixed_dictionaries({}, optional={k: v | ANYTHING for k, v in SAMPLES.items()}),
+        min_size=4,
+        max_size=8,
+    )
+)
+def test_any_value_in_any_kind_of_column_comes_back(store, db_url, items):
+    sql(db_url, "DELETE FROM shop")
+    now = datetime(2026, 1, 1)
+    typical = ["a", 1, 0.5, Decimal(1), True, now, now.replace(tzinfo=UTC), now.date(), b"", []]
+    assert_comes_back(store, db_url, [dict(zip(SAMPLES, typical, strict=True))], items)
+
+
+def test_a_replayed_page_leaves_one_row_and_equal_items_do_not_merge(store, db_url):
+    write(store, entry({"n": 1, "t": "10:00"}, item_id="a"), entry({"n": 1}), entry({"n": 1}))
+    write(store, entry({"n": 1, "t": "10:05"}, item_id="a", offset=5))
+    assert stored(db_url) == [{"n": 1, "t": "10:05"}, {"n": 1}, {"n": 1}]
+
+
+def test_items_that_lack_their_key_do_not_merge(store, db_url):
+    items = [{"n": 1}, {"n": 2}, {"url": None}, {"url": None}, {"url": ""}, {"url": ""}]
+    items += [{"url": "/a"}, {"url": "/A"}]
+    write(store, *(entry(item, key=URL) for item in items))
+    assert stored(db_url) == items
+
+
+def test_stock_entries_are_keyed_by_content(store, db_url):
+    write(store, b'{"a": 1, "b": NaN}', b'{"a": 2, "b": 1e999}')
+    write(store, b'{"b": NaN, "a": 1}')
+    assert stored(db_url) == [{"a": 1, "b": "NaN"}, {"a": 2, "b": "1e999"}]
+
+
+def product(url, price, day, **more):
+    fields = {"url": url, "price": Decimal(price), "fetched_at": f"day {day}", **more}
+    return entry(fields | {"scraped": datetime(2026, 1, day)}, key=URL, day=day, offset=9)
+
+
+def test_a_second_run_tells_new_changed_and_vanished(open_store, db_url):
+    first_day = [product(url, "5.00", 1, note="old") for url in ("same", "304", "cheaper", "gone")]
+    write(open_store(db_url), *first_day)
+    store = open_store(db_url, history=True)
+    second_day = [
+        product("same", "5.00", 2, note="old"),
+        entry({"url": "304"}, key=URL, day=2, unchanged=True),
+        product("cheaper", "4.00", 2),
+        product("added", "1.00", 2),
+    ]
+    for batch in (second_day, first_day, second_day):
+        write(store, *batch)
+
+    def urls(*only, **options):
+        return [item["url"] for item in stored(db_url, only=only, **options)]
+
+    assert urls("new") == ["added"]
+    assert urls("changed") == ["cheaper", "added"]
+    assert urls("vanished") == ["gone"]
+    assert len(urls("changed", since=datetime(2026, 1, 1, tzinfo=UTC))) == 5
+    assert [(i["fetched_at"], i["price"], i.get("note")) for i in stored(db_url)[:3]] == [
+        ("day 2", "5.00", "old"),
+        ("day 1", "5.00", "old"),
+        ("day 2", "4.00", None),
+    ]
+    assert sql(db_url, "SELECT url, price, _run FROM shop_history") == [("cheaper", 5, 1)]
+    query = "SELECT url FROM shop WHERE _last_seen < (SELECT MAX(_run_started) FROM shop)"
+    assert sql(db_url, query) == [("gone",)]
+
+
+def test_history_keeps_each_version_of_one_batch_and_stays_on(open_store, db_url):
+    store = open_store(db_url)
+    write(store, product("a", "1.00", 1))
+    open_store(db_url, history=True)
+    for _ in range(2):
+        write(store, *(product("a", f"{day}.00", day) for day in (4, 2, 3)))
+    assert [i["price"] for i in stored(db_url, history=True)] == ["1.00", "2.00", "3.00"]
+
+
+def test_runs_are_ordered_by_their_start_not_their_number(store, db_url):
+    write(store, entry({"url": "a"}, key=URL, day=1, run=7))
+    write(store, entry({"url": "a"}, key=URL, day=2, run=1))
+    assert sql(db_url, "SELECT _run FROM shop") == [(1,)]
+
+
+def test_rows_end_the_same_whatever_the_order_and_repeats(store, db_url):
+    chance = random.Random(1)
+    entries, newest = [], {}
+    for url in map(str, range(30)):
+        days = sorted(chance.sample(range(1, 20), 4))
+        entries += [product(url, f"{day}.00", day) for day in days]
+        newest[url] = (f"{days[-1]}.00", days[0], days[-1])
+    entries *= 2
+    chance.shuffle(entries)
+    for start in range(0, len(entries), 17):
+        write(store, *entries[start : start + 17])
+    assert newest == {
+        i["url"]: (i["price"], int(i["_first_seen"][8:10]), int(i["_last_seen"][8:10]))
+        for i in stored(db_url, times=True)
+    }
+
+
+def test_an_unchanged_entry_without_a_row_is_refused(store, db_url):
+    refused = store.write([entry({"url": "a"}, key=URL, unchanged=True), entry({"n": 1})], 0)
+    assert list(refused) == [0] and "no row" in refused[0]
+    assert stored(db_url) == [{"n": 1}]
+
+
+def test_an_update_clears_a_column_that_another_consumer_added(open_store, store, db_url):
+    write(store, entry({"url": "a"}, key=URL))
+    write(open_store(db_url), entry({"url": "a", "sale": True}, key=URL, day=2))
+    write(store, entry({"url": "a"}, key=URL, day=3))
+    assert stored(db_url) == [{"url": "a"}]
+
+
+def test_consumers_racing_on_tables_columns_and_keys(open_store, db_url):
+    def work(number):
+        store = open_store(db_url, history=True)
+        for step in range(4):
+            items = [{"url": f"{step}/{n}", f"f{step}_{number}": n} for n in range(50)]
+            random.Random(number).shuffle(items)
+            write(store, *(entry(item, key=URL, offset=number) for item in items))
+        store.close()
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, range(4)))
+    expected = [{"url": f"{step}/{n}", f"f{step}_3": n} for step in range(4) for n in range(50)]
+    assert sorted(as_text(stored(db_url))) == sorted(as_text(expected))
+
+
+def test_a_dropped_table_or_column_comes_back(store, db_url):
+    write(store, entry({"a": 1, "b": 2}))
+    sql(db_url, "DROP TABLE shop")
+    write(store, entry({"a": "x", "b": 3}))
+    sql(db_url, "ALTER TABLE shop DROP COLUMN b")
+    write(store, entry({"b": 4}))
+    assert sql(db_url, "SELECT a, b FROM shop") == [("x", None), (None, 4)]
+
+
+def test_a_table_of_another_format_is_left_alone(open_store, store, db_url):
+    sql(db_url, "UPDATE _fleet_tables SET format = 2")
+    with pytest.raises(FleetError, match="format 2"):
+        open_store(db_url)
+
+
+def test_rows_go_many_to_a_statement(open_store, mysql_url):
+    def inserts():
+        return int(sql(mysql_url, "SHOW GLOBAL STATUS LIKE 'Com_insert'")[0][1])
+
+    store, before = open_store(mysql_url), inserts()
+    for day in (1, 2):
+        write(store, *(product(str(n), "1.00", day) for n in range(500)))
+    assert inserts() - before < 10
+
+
+def test_a_row_over_the_packet_limit_is_refused_until_that_is_raised(open_store, mysql_url):
+    entries = [entry({"text": "x" * (200_000 if n == 77 else 1000)}) for n in range(500)]
+    [(usual,)] = sql(mysql_url, "SELECT @@max_allowed_packet")
+    sql(mysql_url, "SET GLOBAL max_allowed_packet = 131072")
+    try:
+        store = open_store(mysql_url)
+        refused = store.write(entries, 0)
+    finally:
+        sql(mysql_url, f"SET GLOBAL max_allowed_packet = {usual}")
+    assert list(refused) == [77] and "max_allowed_packet" in refused[77]
+    assert count_rows(mysql_url, "shop") == 499
+    write(store, entries[77])
+    assert count_rows(mysql_url, "shop") == 500
+
+
+def test_a_table_that_the_user_made_is_filled_and_not_altered(open_store, db_url):
+    columns = (
+        "URL VARCHAR(50), price DECIMAL(8,2) CHECK (price > 0), note VARCHAR(9) DEFAULT 'mine'"
+    )
+    sql(db_url, f"CREATE TABLE shop ({columns})")
+    store = open_store(db_url)
+    entries = [product("a", "1.00", 1), product("bad", "-1", 1), product("A", "2.00", 1)]
+    entries += [entry({"price": 7}), entry({"other": 1})]
+    for _ in range(2):
+        refused = store.write(entries, 0)
+        assert "refused the row" in refused.pop(1) and "no field" in refused.pop(4) and not refused
+    write(store, product("a", "3.00", 2, colour="red"))
+    rows = [("A", 2, "mine"), ("a", 3, "mine"), (None, 7, "mine")]
+    assert sql(db_url, "SELECT * FROM shop ORDER BY price") == rows
+    assert stored(db_url, only=["changed"])[0]["colour"] == "red"
+
+
+def test_a_users_own_unique_key_finds_rows_that_were_there_before(open_store, db_url):
+    sql(db_url, "CREATE TABLE shop (url VARCHAR(50) PRIMARY KEY, price INT, seen DATETIME)")
+    sql(db_url, "INSERT INTO shop VALUES ('a', 1, NULL)")
+    write(open_store(db_url), b'{"url": "a", "price": 2, "seen": "2026-01-02T08:00:00+08:00"}')
+    query = "SELECT url, price, CAST(seen AS CHAR) FROM shop"
+    assert sql(db_url, query) == [("a", 2, "2026-01-02 00:00:00")]
+
+
+def test_asking_a_database_about_its_rows(open_store, db_url, mariadb):
+    db_url += "_not_yet"
+    assert (count_rows(db_url, "my-shop.com"), recent_rows(db_url, "my-shop.com")) == (0, [])
+    write(open_store(db_url, "my-shop.com"), *(entry({"n": n}) for n in range(5)))
+    assert (count_rows(db_url, "my-shop.com"), count_rows(db_url, "other")) == (5, 0)
+    assert recent_rows(db_url, "my-shop.com", 2) == [{"n": 4}, {"n": 3}]
+    assert "_not_yet" in describe_table(db_url, "shop")
+    assert mariadb.password not in describe_table(db_url, "shop")
+
+
+def test_an_unusable_database_is_one_line_without_the_password(mysql_url, mariadb, tmp_path):
+    (tmp_path / "notes.txt").write_text("not a database " * 100)
+    for url, cause in [
+        (mysql_url.replace(mariadb.password, "s3cret"), "Access denied"),
+        (mysql_url + "?colour=red", "unknown option"),
+        ("postgres://me:s3cret@127.0.0.1/x", "not a database URL"),
+        ("mysql://me:s3cret@127.0.0.1", "not a database URL"),
+        (f"sqlite:///{tmp_path}/notes.txt", "not a database"),
+    ]:
+        with pytest.raises(FleetError, match=cause) as caught:
+            count_rows(url, "shop")
+        assert "s3cret" not in str(caught.value) and "\n" not in str(caught.value)
