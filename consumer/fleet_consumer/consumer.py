@@ -1,5 +1,6 @@
 """The consumer: claim a batch, commit it, and only then ack it."""
 
+import gc
 import logging
 import os
 import secrets
@@ -64,6 +65,8 @@ class Consumer:
     def run(self, *, drain: bool = False) -> None:
         """Work until stopped, or with `drain` until every entry is stored or set aside."""
         logger.info("Storing %s in %s", self._buffer.items_key, self._store)
+        # A batch makes many objects and no cycles, so frequent collections only cost time.
+        gc.set_threshold(100_000)
         with self._present():
             while True:
                 last_round = self._stopping

@@ -170,9 +170,10 @@ class Database:
     def _set_up_session(self, connection: Any, _record: object) -> None:
         cursor = connection.cursor()
         if self.is_mysql:
-            # A lax server would cut a value that does not fit, and say nothing.
+            # A lax server would cut a value that does not fit, and say nothing. Without
+            # backslash escapes PyMySQL quotes text with one replace(), not a look-up a character.
             cursor.execute(
-                "SET sql_mode='STRICT_ALL_TABLES', time_zone='+00:00', "
+                "SET sql_mode='STRICT_ALL_TABLES,NO_BACKSLASH_ESCAPES', time_zone='+00:00', "
                 f"lock_wait_timeout={_LOCK_WAIT_SECONDS}"
             )
             cursor.execute("SELECT @@max_allowed_packet")

@@ -3,7 +3,10 @@
 import re
 
 # Greedy up to the last "@", because people paste passwords without escaping "@" or "/".
-_URL_PASSWORD = re.compile(r"(://[^\s:/]{0,256}:)\S{1,2048}@")
+# In a web address, digits and then a path are a port.
+_URL_PASSWORD = re.compile(
+    r"((?:(?<!http)(?<!https)|(?!://[^\s:/]{1,256}:\d{1,5}[/?#]))://[^\s:/\[]{0,256}:)\S{1,2048}@"
+)
 _QUERY_PASSWORD = re.compile(r"([?&]\w{0,32}passw(?:or)?d=)[^&\s]+", re.IGNORECASE)
 
 

@@ -18,9 +18,9 @@ def open_store():
     stores = []
 
     def open_store(url, table="shop", **options):
-        stores.append(Store(url, table, **options))
-        stores[-1].open()
-        return stores[-1]
+        stores.append(store := Store(url, table, **options))
+        store.open()
+        return store
 
     yield open_store
     for store in stores:

@@ -51,7 +51,7 @@ def test_a_wrong_password_is_one_line_at_the_start(fleet, redis_url, mariadb, my
     assert "Access denied" in output and "s3cret" not in output and output.count("\n") == 1
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=["TERM", "INT"])
 def test_a_signal_flushes_and_exits_cleanly(fleet, redis_server, tmp_path, stop):
     db_url, client = f"sqlite:///{tmp_path}/items.db", redis_server.client()
     client.rpush("team:shop:items", entry({"n": 0}))
@@ -115,7 +115,7 @@ def test_a_deadlock_is_retried(fleet, redis_server, mariadb, mysql_url, open_sto
     with mariadb.connect(mysql_url.rpartition("/")[2]) as rival, rival.cursor() as cursor:
         # InnoDB ends the transaction that has written less.
         cursor.execute("BEGIN")
-        cursor.executemany("INSERT INTO ballast VALUES (%s)", range(2000))
+        cursor.executemany("INSERT INTO ballast VALUES (%s)", [(n,) for n in range(2000)])
         cursor.execute("SELECT 1 FROM shop WHERE _id = 100 FOR UPDATE")
         consumer = start(fleet, redis_server.url, mysql_url, "--drain")
         waits = "SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'"

@@ -114,6 +114,8 @@ def test_a_bad_entry_names_its_fault(raw, cause):
     ("text", "shown"),
     [
         ("at mysql://me:p@ss/w@db:3306/x now", "at mysql://me:***@db:3306/x now"),
+        ("mysql://me:12/x@db/x", "mysql://me:***@db/x"),
+        ("http://me:1234@proxy:80", "http://me:***@proxy:80"),
         ("redis://:pw@h/0", "redis://:***@h/0"),
         ("unix:///r.sock?db=1&password=pw", "unix:///r.sock?db=1&password=***"),
         (
