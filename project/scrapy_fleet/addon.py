@@ -1,0 +1,159 @@
+"""The one line that turns a Scrapy or scrapy-redis project into a fleet."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from scrapy.settings import default_settings
+from scrapy.utils.misc import load_object
+
+from fleet_consumer.errors import FleetError
+from fleet_consumer.redis_link import RedisAddress
+from scrapy_fleet.node.config import is_set, path_of
+
+if TYPE_CHECKING:
+    from scrapy.settings import BaseSettings
+
+logger = logging.getLogger(__name__)
+
+SCHEDULER = "scrapy_fleet.node.scheduler.Scheduler"
+PIPELINE = "scrapy_fleet.node.pipeline.ItemPipeline"
+DEFAULT_RETRY_TIMES = 8
+
+_ASYNCIO_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
+_KNOWN_SCHEDULERS = {
+    SCHEDULER,
+    default_settings.SCHEDULER,
+    "scrapy_redis.scheduler.Scheduler",
+    "scrapy_redis_bloomfilter.scheduler.Scheduler",
+}
+_SWAPPED_MIDDLEWARES = {
+    "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware": "robots.RobotsMiddleware",
+    "scrapy.downloadermiddlewares.cookies.CookiesMiddleware": "cookies.LazyCookiesMiddleware",
+}
+_ADDED_MIDDLEWARES = {
+    "identities.IdentityMiddleware": 390,
+    "timeouts.AdaptiveTimeoutMiddleware": 560,
+    "health.HostHealthMiddleware": 585,  # after decompression, before Scrapy's retries
+    "proxies.ProxyPoolMiddleware": 740,
+}
+
+
+class Addon:
+    """`ADDONS = {"scrapy_fleet.Addon": 0}`"""
+
+    @classmethod
+    def update_pre_crawler_settings(cls, settings: BaseSettings) -> None:
+        # A loop that the program has already set up, as with CrawlerRunner, must stay.
+        if find_spec("uvloop") and "twisted.internet.reactor" not in sys.modules:
+            settings.set("ASYNCIO_EVENT_LOOP", "uvloop.Loop", "addon")
+        # A RedisSpider makes its own client, before the add-on's other settings apply.
+        params = settings.getdict("REDIS_PARAMS")
+        placed = (
+            settings.get("REDIS_HOST") or settings.get("REDIS_PORT") or {"host", "url"} & {*params}
+        )
+        if os.environ.get("REDIS_URL") and not placed:
+            settings.set("REDIS_URL", os.environ["REDIS_URL"], "addon")
+        if "+sentinel://" in (settings.get("REDIS_URL") or ""):
+            _force(settings, "REDIS_PARAMS", params | {"redis_cls": _SentinelClient})
+
+    def update_settings(self, settings: BaseSettings) -> None:
+        try:
+            _check_engine(settings)
+        except FleetError as error:
+            raise SystemExit(f"scrapy-fleet: {error}") from None
+        _replace(settings, "SCHEDULER", SCHEDULER)
+        if path_of(settings["STATS_CLASS"]) == "scrapy_redis.stats.RedisStatsCollector":
+            _replace(settings, "STATS_CLASS", default_settings.STATS_CLASS)
+        settings.set("RETRY_TIMES", DEFAULT_RETRY_TIMES, "addon")
+        settings.set("ROBOTSTXT_OBEY", True, "addon")
+        # The fleet's adaptive limit stands in for AutoThrottle, which sees only one node.
+        _swap(settings, "EXTENSIONS", "scrapy.extensions.throttle.AutoThrottle", None)
+        for stock, ours in _SWAPPED_MIDDLEWARES.items():
+            _swap(settings, "DOWNLOADER_MIDDLEWARES", stock, f"scrapy_fleet.download.{ours}")
+        for ours, order in _ADDED_MIDDLEWARES.items():
+            settings["DOWNLOADER_MIDDLEWARES"].setdefault(f"scrapy_fleet.download.{ours}", order)
+        _install_handler(settings)
+        _install_pipeline(settings)
+
+
+class _SentinelClient:
+    @staticmethod
+    def from_url(url: str, **params: Any) -> Any:
+        return RedisAddress(url, params).connect()
+
+
+def _force(settings: BaseSettings, name: str, value: object) -> None:
+    """An add-on's priority loses to the project's, so take the priority that is there."""
+    settings.set(name, value, settings.getpriority(name) or "addon")
+
+
+def _replace(settings: BaseSettings, name: str, value: str) -> None:
+    if is_set(settings, name) and path_of(settings[name]) != value:
+        logger.info("%s: the fleet replaces %s", name, path_of(settings[name]))
+    _force(settings, name, value)
+
+
+def _check_engine(settings: BaseSettings) -> None:
+    if (scheduler := path_of(settings["SCHEDULER"])) not in _KNOWN_SCHEDULERS:
+        raise FleetError(
+            f"SCHEDULER is {scheduler}, and the fleet needs its own. Remove the setting, or the "
+            "add-on"
+        )
+    reactor = settings["TWISTED_REACTOR"] if settings.getbool("TWISTED_REACTOR_ENABLED") else ""
+    if reactor not in ("", _ASYNCIO_REACTOR):
+        raise FleetError(
+            f"TWISTED_REACTOR is {reactor}, and the fleet needs asyncio. Remove the setting"
+        )
+
+
+def _swap(settings: BaseSettings, name: str, stock: str, ours: str | None) -> bool:
+    """Puts our component in the place of a stock one, unless the project has turned that off."""
+    components = settings[name]
+    order = settings[f"{name}_BASE"].get(stock)
+    for component in [c for c in components if path_of(c) == stock]:
+        order = components[component]
+        del components[component]
+    if stock in settings[f"{name}_BASE"]:
+        components.set(stock, None, "cmdline")
+    if order is not None and ours is not None:
+        components.set(ours, order, "cmdline")
+    return order is not None
+
+
+def _install_handler(settings: BaseSettings) -> None:
+    if settings.getbool("FLEET_BROWSER"):
+        handler = "scrapy_fleet.download.browser.BrowserDownloadHandler"
+    elif settings.getbool("FLEET_CURL", True) and not is_set(
+        settings, "DOWNLOADER_CLIENTCONTEXTFACTORY"
+    ):
+        handler = "scrapy_fleet.download.curl.CurlDownloadHandler"
+    else:
+        return
+    for scheme in "http", "https":
+        settings["DOWNLOAD_HANDLERS"].setdefault(scheme, handler)
+
+
+def _install_pipeline(settings: BaseSettings) -> None:
+    had_redis = _swap(settings, "ITEM_PIPELINES", "scrapy_redis.pipelines.RedisPipeline", PIPELINE)
+    pipelines = settings["ITEM_PIPELINES"]
+    others = [p for p, order in pipelines.items() if order is not None and p != PIPELINE]
+    if settings.get("FLEET_STORE_ITEMS") is not None:
+        # A subclass of RedisPipeline pushes the items itself.
+        pushed = any(hasattr(load_object(pipeline), "item_key") for pipeline in others)
+        store = settings.getbool("FLEET_STORE_ITEMS") and not pushed
+    else:
+        store = had_redis or not (others or settings.getdict("FEEDS"))
+        if not store:
+            logger.info(
+                "Items go to the project's pipelines and feeds only. FLEET_STORE_ITEMS=True "
+                "also sends them to Redis, for `fleet consume`"
+            )
+    if not store:
+        pipelines.pop(PIPELINE, None)
+    elif PIPELINE not in pipelines:
+        pipelines.set(PIPELINE, max([1000, *(pipelines[p] + 1 for p in others)]), "cmdline")

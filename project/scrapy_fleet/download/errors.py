@@ -1,0 +1,28 @@
+"""Exceptions that tell the node what became of a request."""
+
+from scrapy.exceptions import DownloadFailedError, IgnoreRequest
+
+
+class UnusableResponse(Exception):
+    """Raise this in a callback to have the page retried with back-off, then listed as failed."""
+
+
+class Skipped(IgnoreRequest):
+    """The crawl's own rules leave this request out. That is not a failure."""
+
+
+class Refused(IgnoreRequest):
+    """The request goes to the failed list at once, under `cause`."""
+
+    def __init__(self, cause: str, detail: str) -> None:
+        super().__init__(f"{cause}: {detail}")
+        self.cause = cause
+        self.detail = detail
+
+
+class ProxyFailed(DownloadFailedError):
+    """The proxy is at fault, so the host is not blamed."""
+
+
+class Postponed(IgnoreRequest):
+    """The lease goes back to the head of its host's queue, untouched."""

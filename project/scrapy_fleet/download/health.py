@@ -1,0 +1,166 @@
+"""Tells the fleet how each download went, so that all nodes back off from a host together.
+
+Scrapy's retry middleware still decides on ordinary retries. This one, which sees an answer
+first, adds those that are not the page's fault and so spend none of its retries.
+"""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Self
+
+from scrapy.exceptions import (
+    CannotResolveHostError,
+    DownloadConnectionRefusedError,
+    DownloadFailedError,
+    DownloadTimeoutError,
+    ResponseDataLossError,
+)
+
+from scrapy_fleet.download.errors import ProxyFailed, Refused
+from scrapy_fleet.node.api import node_of
+from scrapy_fleet.node.config import is_set, number
+from scrapy_fleet.node.failures import download_cause
+from scrapy_fleet.node.outbox import DELAY, WAITS, host_of
+from scrapy_fleet.node.page import current_page, current_request
+
+if TYPE_CHECKING:
+    from scrapy import Request
+    from scrapy.crawler import Crawler
+    from scrapy.http import Response
+
+# How much a status says about the host rather than the page. Eight in a row open the breaker.
+_BAD_STATUS = {403: 1, 408: 1, 429: 1, 500: 0.5} | dict.fromkeys(
+    (502, 503, 504, *range(520, 528)), 1
+)
+_NETWORK_ERRORS = (
+    CannotResolveHostError,
+    DownloadConnectionRefusedError,
+    DownloadFailedError,
+    DownloadTimeoutError,
+    ResponseDataLossError,
+)
+_CHALLENGE_HEADERS = (b"Cf-Mitigated", b"X-Amzn-Waf-Action")
+_CHALLENGE_MARKS = re.compile(
+    rb"cf_chl_opt|cf-browser-verification|captcha-delivery\.com|px-captcha|_Incapsula_Resource"
+    rb"|g-recaptcha|h-captcha|cf-turnstile|<title>\s*(?:Just a moment|Attention Required)",
+    re.IGNORECASE,
+)
+# An ordinary page may hold a captcha in a form, so a 200 must be the interstitial itself.
+_INTERSTITIAL = re.compile(rb"<title>(?:Just a moment\.\.\.|Attention Required! \| Cloudflare)<")
+CHALLENGE_SCAN_BYTES = 32 * 1024
+CHALLENGE_TRIES = 4
+PROXY_TRIES = 30
+
+
+def retry_after(response: Response) -> float | None:
+    """The seconds that a Retry-After header asks for."""
+    value = (response.headers.get(b"Retry-After") or b"").decode("latin-1").strip()
+    if re.fullmatch(r"[0-9]{1,30}(\.[0-9]+)?", value):
+        return float(value)
+    try:
+        until = _http_date(value)
+    except (ValueError, OverflowError):
+        return None
+    try:  # the server's own clock, in case ours differs
+        now = _http_date((response.headers.get(b"Date") or b"").decode("latin-1"))
+    except (ValueError, OverflowError):
+        now = datetime.now(UTC)
+    return max(0, (until - now).total_seconds())
+
+
+def _http_date(text: str) -> datetime:
+    moment = parsedate_to_datetime(text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def is_challenge(response: Response) -> bool:
+    if any(dict.__contains__(response.headers, name) for name in _CHALLENGE_HEADERS):
+        return True
+    if response.status in (403, 429, 503):
+        return bool(_CHALLENGE_MARKS.search(response.body, 0, CHALLENGE_SCAN_BYTES))
+    return bool(_INTERSTITIAL.search(response.body, 0, 1024))
+
+
+class HostHealthMiddleware:
+    def __init__(self, crawler: Crawler) -> None:
+        settings = crawler.settings
+        self._crawler = crawler
+        self._may_retry = settings.getbool("RETRY_ENABLED")
+        self._retries_are_ours = not (
+            is_set(settings, "RETRY_TIMES") or is_set(settings, "RETRY_HTTP_CODES")
+        )
+        self._has_pool = bool(settings.get("FLEET_PROXIES") or settings.getbool("FLEET_PROXY_POOL"))
+        self._longest_pause = number(settings, "FLEET_MAX_RETRY_AFTER", 600)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def process_response(self, request: Request, response: Response) -> Request | Response:
+        if "cached" in response.flags:
+            return response
+        lanes, host, status = node_of(self._crawler).lanes, host_of(request), response.status
+        report = lanes.report(host)
+        if is_challenge(response):
+            report.note_bad("challenge page")
+            report.trip = True
+            lanes.halt(host)
+            if retry := self._retry_blocked(request, CHALLENGE_TRIES):
+                return retry
+            raise Refused("challenge page", f"HTTP {status} with a captcha or a bot check")
+        if status not in _BAD_STATUS or (status == 403 and self._expects_403(request)):
+            report.note_good(request.meta.get("download_latency", 0))
+            if status == 200 and request.method == "GET" and current_request() is request:
+                report.good_url = request.url
+            return response
+        report.note_bad(f"HTTP {status}", weight=_BAD_STATUS[status])
+        if (seconds := retry_after(response)) is not None:
+            pause = max(0.1, min(seconds, self._longest_pause))
+            report.pause = max(report.pause, pause * 1000)
+            lanes.halt(host)
+            self._crawler.stats.inc_value("fleet/retry_after")
+            # It comes back just after the probe, in case this page alone is refused.
+            return self._again(request, pause + 0.2) or response
+        if status == 403 and self._retries_are_ours:
+            return self._retry_blocked(request, tries=1) or response
+        return response
+
+    def process_exception(self, request: Request, exception: Exception) -> Request | None:
+        if isinstance(exception, ProxyFailed):
+            if self._has_pool and request.meta.get(WAITS, 0) < PROXY_TRIES:
+                return self._again(request, 0)
+        elif isinstance(exception, _NETWORK_ERRORS) and (cause := download_cause(exception)):
+            report = node_of(self._crawler).lanes.report(host_of(request))
+            report.note_bad(cause[0], answered=isinstance(exception, ResponseDataLossError))
+        return None
+
+    def _expects_403(self, request: Request) -> bool:
+        meta = request.meta
+        handled = meta.get("handle_httpstatus_list") or getattr(
+            self._crawler.spider, "handle_httpstatus_list", ()
+        )
+        return 403 in handled or request.url.endswith("/robots.txt")
+
+    def _retry_blocked(self, request: Request, tries: int) -> Request | None:
+        """A block may be the host's and pass, so the page gets a few more tries, and any probe."""
+        page = current_page()
+        probing = page is not None and page.lane is not None and page.lane.probe
+        spent = request.meta.get("fleet_blocked", 0) + (not probing)
+        retry = self._again(request, 1) if spent <= tries else None
+        if retry is not None:
+            retry.meta["fleet_blocked"] = spent
+        return retry
+
+    def _again(self, request: Request, delay: float) -> Request | None:
+        if not self._may_retry or request.meta.get("dont_retry"):
+            return None
+        retry = request.replace(priority=request.priority - 1)
+        retry.meta[DELAY] = delay
+        if current_request() is not request:  # for a leased request, the worker counts
+            retry.meta[WAITS] = retry.meta.get(WAITS, 0) + 1
+            if retry.meta[WAITS] > PROXY_TRIES:
+                return None
+        return retry

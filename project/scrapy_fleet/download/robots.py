@@ -1,0 +1,218 @@
+"""robots.txt by RFC 9309, fetched once for the fleet and cached in Redis."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from protego import Protego
+from redis.exceptions import RedisError
+from scrapy import Request, signals
+from scrapy.exceptions import IgnoreRequest, NotConfigured
+from scrapy.http.request import NO_CALLBACK
+from scrapy.utils.httpobj import urlparse_cached
+from scrapy.utils.misc import build_from_crawler, load_object
+
+from scrapy_fleet.download.errors import Postponed, Refused, Skipped
+from scrapy_fleet.node.api import node_of
+from scrapy_fleet.node.codec import PUBLIC_ONLY
+from scrapy_fleet.node.config import number
+from scrapy_fleet.node.outbox import host_of
+from scrapy_fleet.node.page import current_page, current_request
+from scrapy_fleet.node.transfers import NO_SLOT
+
+if TYPE_CHECKING:
+    from collections.abc import Coroutine
+
+    from scrapy.crawler import Crawler
+    from scrapy.robotstxt import RobotParser
+
+MAX_BYTES = 512 * 1024  # the RFC asks for at least 500 KiB; the rest is ignored
+MAX_CRAWL_DELAY = 3600
+CACHED_ORIGINS = 10_000
+FETCH_TIMEOUT = 30
+# In Redis, an empty value means that a node is fetching, and this mark precedes a body.
+FETCHED = b"="
+
+
+class Unreachable(Exception):
+    """robots.txt gave a server error, so nothing may be fetched from its origin for now."""
+
+
+class Rules(NamedTuple):
+    parser: RobotParser | None  # None allows everything
+    sitemaps: list[str]
+    crawl_delay: float
+    expires: float
+    run: object
+    was_slow: bool
+
+
+class RobotsMiddleware:
+    def __init__(self, crawler: Crawler) -> None:
+        settings = crawler.settings
+        if not settings.getbool("ROBOTSTXT_OBEY"):
+            raise NotConfigured
+        self._crawler = crawler
+        self._parser_class = load_object(settings["ROBOTSTXT_PARSER"])
+        self._own_agent: str | None = settings["ROBOTSTXT_USER_AGENT"]
+        self._default_agent: str = self._own_agent or settings["USER_AGENT"] or "*"
+        self._life = number(settings, "FLEET_ROBOTS_TTL", 86400, 1)
+        self._rules: dict[str, Rules] = {}
+        self._loading: dict[str, asyncio.Task[Rules]] = {}
+        crawler.signals.connect(self._spider_opened, signals.spider_opened)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def process_request(self, request: Request) -> Coroutine[None, None, None] | None:
+        origin = _origin(request)
+        if origin is None or request.meta.get("dont_obey_robotstxt"):
+            return None
+        if rules := self._cached(origin):
+            self._check(rules, request)
+            return None
+        return self._load_and_check(origin, request)
+
+    def _spider_opened(self) -> None:
+        if node := getattr(self._crawler, "fleet_node", None):
+            node.find_sitemaps = self._sitemaps
+
+    async def _sitemaps(self, url: str) -> list[str]:
+        request = Request(url)
+        if origin := _origin(request):
+            with suppress(Exception):  # the page that asks was allowed, so this is a new expiry
+                return (self._cached(origin) or await self._load(origin, request)).sitemaps
+        return []
+
+    def _cached(self, origin: str) -> Rules | None:
+        rules = self._rules.get(origin)
+        if rules and rules.expires > monotonic() and rules.run is node_of(self._crawler).outbox.run:
+            return rules
+        return None
+
+    def _check(self, rules: Rules, request: Request) -> None:
+        if rules.parser is None:
+            return
+        agent = self._own_agent or request.headers.get(b"User-Agent") or self._default_agent
+        if not rules.parser.allowed(request.url, agent):
+            self._crawler.stats.inc_value("robotstxt/forbidden")
+            if request.meta.get("fleet_seed"):  # whoever pushed it should learn why it has no row
+                raise Refused("forbidden by robots.txt", "the seed is disallowed")
+            raise Skipped("Forbidden by robots.txt")
+
+    async def _load_and_check(self, origin: str, request: Request) -> None:
+        leased = current_request() is request
+        try:
+            rules = await self._load(origin, request)
+        except Unreachable as error:
+            if leased:
+                raise Postponed from None
+            raise Refused("robots.txt unreachable", str(error)) from None
+        self._check(rules, request)
+        page = current_page()
+        paced = rules.crawl_delay or (page and page.lane and page.lane.paced)
+        if leased and rules.was_slow and paced:
+            raise Postponed  # robots.txt has used this request's turn
+
+    async def _load(self, origin: str, request: Request) -> Rules:
+        if origin not in self._loading:
+            task = self._loading[origin] = asyncio.create_task(self._obtain(origin, request))
+            task.add_done_callback(lambda _: self._loading.pop(origin))
+        return await asyncio.shield(self._loading[origin])
+
+    async def _obtain(self, origin: str, request: Request) -> Rules:
+        node = node_of(self._crawler)
+        run = node.outbox.run
+        key = node.keys.of_run(run.number if run else 0, f"robots:{origin}")
+        body, life, was_slow = await self._claim(key)
+        if body is None:
+            try:
+                body = await self._fetch(origin, request)
+            finally:
+                with suppress(RedisError):
+                    if body is None:
+                        await node.redis.delete(key)
+                    else:
+                        await node.redis.set(key, FETCHED + body, px=int(life * 1000))
+        rules = await self._parse(body, request)
+        rules = rules._replace(expires=monotonic() + life, run=run, was_slow=was_slow)
+        node.outbox.write(("robots", host_of(request), rules.crawl_delay * 1000))
+        self._rules.pop(origin, None)
+        if len(self._rules) >= CACHED_ORIGINS:
+            del self._rules[next(iter(self._rules))]
+        self._rules[origin] = rules
+        return rules
+
+    async def _claim(self, key: str) -> tuple[bytes | None, float, bool]:
+        """The cached body, or None if this node is to fetch it; its life; whether it took long."""
+        node, waited = node_of(self._crawler), False
+        claim_life = int(node.policy.node_timeout * 1000)
+        with suppress(RedisError):  # without Redis, one more fetch does no harm
+            while True:
+                cached = await node.redis.set(key, b"", nx=True, get=True, px=claim_life)
+                if cached is None:
+                    break
+                if isinstance(cached, bytes) and cached:
+                    return cached[1:], max(await node.redis.pttl(key), 1000) / 1000, waited
+                waited = True
+                await asyncio.sleep(0.05)
+        return None, self._life, True
+
+    async def _fetch(self, origin: str, request: Request) -> bytes:
+        kept = ("proxy", "download_slot", PUBLIC_ONLY)
+        meta = {key: request.meta[key] for key in kept if key in request.meta}
+        meta |= dict.fromkeys(
+            ("dont_obey_robotstxt", "dont_retry", "fleet_any_type", NO_SLOT), True
+        )
+        meta |= {"download_timeout": FETCH_TIMEOUT, "download_maxsize": 64 * MAX_BYTES}
+        stats = self._crawler.stats
+        stats.inc_value("robotstxt/request_count")
+        try:
+            response = await self._crawler.engine.download_async(
+                Request(f"{origin}/robots.txt", NO_CALLBACK, meta=meta, dont_filter=True)
+            )
+        except Refused as refusal:
+            if refusal.cause == "challenge page":
+                raise Unreachable(str(refusal)) from None
+            raise
+        except IgnoreRequest:  # such as too many redirects, which the RFC counts as no file
+            return b""
+        stats.inc_value("robotstxt/response_count")
+        stats.inc_value(f"robotstxt/response_status_count/{response.status}")
+        if response.status >= 500 or response.status == 429:
+            trouble = f"robots.txt answers HTTP {response.status}"
+            report = node_of(self._crawler).lanes.report(host_of(request))
+            report.trip, report.answered, report.trouble = True, True, trouble
+            raise Unreachable(trouble)
+        if not 200 <= response.status < 300:
+            return b""
+        if len(response.body) > MAX_BYTES:  # half a rule would forbid or allow too much
+            return response.body[:MAX_BYTES].rpartition(b"\n")[0]
+        return response.body
+
+    async def _parse(self, body: bytes, request: Request) -> Rules:
+        parser = build_from_crawler(self._parser_class, self._crawler, body)
+        await self._crawler.signals.send_catch_log_async(
+            signals.robots_parsed, robotparser=parser, request=request
+        )
+        delay = parser.crawl_delay(self._default_agent) or 0
+        text = body.decode("utf-8-sig", errors="replace")
+        return Rules(
+            parser=parser if body.strip() else None,
+            sitemaps=list(Protego.parse(text).sitemaps) if "sitemap" in text.lower() else [],
+            crawl_delay=min(delay, MAX_CRAWL_DELAY) if delay > 0 else 0,
+            expires=0,
+            run=None,
+            was_slow=False,
+        )
+
+
+def _origin(request: Request) -> str | None:
+    url = urlparse_cached(request)
+    if url.scheme not in ("http", "https"):
+        return None
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"

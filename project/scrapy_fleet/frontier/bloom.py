@@ -1,0 +1,48 @@
+"""Sizes the layers of the Bloom filter. `lua/lib/seen.lua` tests and sets the bits.
+
+A URL sets one bit in each of the 16 words of one 64-byte block. Each layer holds twice as many
+URLs as the last, and takes a smaller share of the error rate, so that the shares sum to it.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+BLOCK_BYTES = 64
+MAX_LAYERS = 24
+
+
+def block_error(load: float) -> float:
+    """The false-positive rate of a layer that holds `load` URLs a block on average."""
+    error, chance = 0.0, math.exp(-load)
+    for urls in range(1, int(load * 4) + 60):  # the Poisson tail beyond is negligible
+        chance *= load / urls
+        error += chance * (1 - (31 / 32) ** urls) ** 16
+    return error
+
+
+def _load_for(error: float) -> float:
+    low, high = 0.0, 128.0
+    for _ in range(24):
+        middle = (low + high) / 2
+        low, high = (middle, high) if block_error(middle) <= error else (low, middle)
+    return low
+
+
+@cache
+def plan_layers(capacity: int, error_rate: float) -> list[tuple[int, int]]:
+    """The capacity and number of blocks of each layer."""
+    layers = []
+    for index in range(MAX_LAYERS):
+        urls = capacity << index
+        load = _load_for(error_rate / ((index + 1) * (index + 2)))
+        # An odd count keeps the choice of block independent of the choice of bits.
+        layers.append((urls, math.ceil(urls / load) | 1))
+    return layers
+
+
+def estimate_error(plan: list[tuple[int, int]], layers: int, last_fill: int) -> float:
+    """The chance that a new URL is taken for a seen one, as the filter stands."""
+    fills = [capacity for capacity, _ in plan[: layers - 1]] + [last_fill]
+    return sum(block_error(fill / blocks) for fill, (_, blocks) in zip(fills, plan, strict=False))

@@ -1,0 +1,110 @@
+"""What an operator can do to a crawl."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from fleet_consumer.errors import FleetError
+from scrapy_fleet.frontier.entry import host_key
+from scrapy_fleet.frontier.scripts import FORMAT_VERSION, run_script
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Sequence
+
+    from redis import Redis
+
+    from scrapy_fleet.frontier.keys import Keys
+
+BATCH = 500
+
+
+def refuse_newer_format(reply: dict[str, Any], keys: Keys) -> None:
+    if "newer_format" in reply:
+        raise FleetError(
+            f"The state of {keys.name} in Redis has format {reply['newer_format']}, and this "
+            f"release reads up to {FORMAT_VERSION}. Upgrade scrapy-fleet"
+        )
+
+
+def current_run(client: Redis, keys: Keys) -> int:
+    return int(client.hget(keys.own("state"), "run") or 0)
+
+
+def free_old_runs(client: Redis, keys: Keys) -> None:
+    run, prefix = current_run(client, keys), len(keys.own("run:").encode())
+    found = client.scan_iter(keys.pattern("run:"), count=2000)
+    old = (key for key in found if int(key[prefix:].split(b":")[0]) < run)
+    while batch := list(islice(old, BATCH)):
+        client.unlink(*batch)
+
+
+class Control:
+    def __init__(self, client: Redis, keys: Keys) -> None:
+        self._client = client
+        self._keys = keys
+
+    def pause(self) -> None:
+        self._client.hset(self._keys.own("state"), "paused", 1)
+
+    def resume(self) -> None:
+        self._client.hdel(self._keys.own("state"), "paused")
+
+    def pause_host(self, host: str) -> bool:
+        """Like the other host methods, returns whether this run has met the host."""
+        return self._steer(host, {"paused": True})
+
+    def resume_host(self, host: str) -> bool:
+        """Ends the operator's pause, and any back-off."""
+        return self._steer(host, {}, unset=["paused"], forgive=True)
+
+    def limit_host(self, host: str, concurrency: int | None, delay: float | None) -> bool:
+        """Overrides the settings for a host. With neither value, returns it to the settings."""
+        limits: dict[str, float] = {}
+        if concurrency is not None:
+            limits["concurrency"] = concurrency
+        if delay is not None:
+            limits["delay"] = delay * 1000
+        return self._steer(host, limits, unset=[] if limits else ["concurrency", "delay"])
+
+    def restart(self, *, force: bool = False, forget: bool = False) -> int:
+        """Starts the next run and returns its number, or 0 if there has never been one.
+
+        `force` drops unfinished work. `forget` drops the pages' memos, so that every page is
+        fetched in full.
+        """
+        call = {"token": secrets.token_hex(8), "force": force, "forget": forget}
+        reply = self._run("restart", call)
+        if "unfinished" in reply:
+            raise FleetError(
+                f"The run of {self._keys.name} has {reply['unfinished']} requests left. "
+                "Let it finish, or drop them with --force"
+            )
+        free_old_runs(self._client, self._keys)
+        return int(reply["run"])
+
+    def failed(self) -> Iterator[dict[str, Any]]:
+        """This run's failed list: id, cause, detail, url, referrer, callback, meta and at."""
+        key = self._keys.of_run(current_run(self._client, self._keys), "failed")
+        for failed_id, record in self._client.hscan_iter(key, count=BATCH):
+            yield {"id": failed_id.decode(), **json.loads(record)}
+
+    def retry_failed(self, ids: Iterable[str]) -> int:
+        # Take the ids first: what fails again meanwhile must not be retried for ever.
+        remaining, retried = iter(list(ids)), 0
+        while batch := list(islice(remaining, BATCH)):
+            retried += self._run("retry_failed", {"ids": batch})["retried"]
+        return retried
+
+    def _steer(
+        self, host: str, limits: dict[str, float], unset: Sequence[str] = (), forgive: bool = False
+    ) -> bool:
+        call = {"host": host_key(host), "set": limits, "unset": unset, "forgive": forgive}
+        return bool(self._run("steer_host", call).get("known"))
+
+    def _run(self, script: str, call: object) -> dict[str, Any]:
+        reply = run_script(self._client, self._keys, script, call)
+        refuse_newer_format(reply, self._keys)
+        return reply

@@ -1,0 +1,115 @@
+"""Builds every Redis key. The Lua scripts get their key table from here too."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+STATS = "crawler:stats"
+SPIDERS = "crawler:spiders"  # hash: qualified spider name -> its key names, as JSON
+
+# Under <spider>:fleet: and kept from run to run.
+LASTING = {
+    "state": "hash: format version, run, policy and counters",
+    "roster": "sorted set: node name -> last heartbeat, to mark and prune crawler:stats",
+    "limits": "hash: s:<host> from DOWNLOAD_SLOTS, o:<host> from the operator",
+    "memos": "hash: what pages left for a later run, such as ETag and links",
+}
+
+# Under <spider>:fleet:run:<number>: and freed when the next run starts. Names that end
+# in a colon are families.
+OF_RUN = {
+    "nodes": "sorted set: incarnation -> last heartbeat",
+    "session:": "hash an incarnation: its last sequence number and reply",
+    "leases:": "hash an incarnation: serial -> leased entry",
+    "slots:": "hash an incarnation: host -> slots held",
+    "hosts": "hash: host -> counts, pacing and health",
+    "parked:": "list or sorted set a host: requests taken off the front queue",
+    "ready": "sorted set: host with parked requests -> when it can be served",
+    "busy": "sorted set: host -> pending requests",
+    "troubled": "sorted set: paused or broken host -> since when",
+    "delayed": "sorted set: request to retry -> when",
+    "deferred": "list: redirects to a seen URL, judged when the queue runs dry",
+    "suspects": "list: requests that two dying nodes held",
+    "returned": "list: seeds and scrapy-redis entries that a node did not convert",
+    "starts": "hash: start() of a spider -> running or done",
+    "bloom:": "string a segment of the Bloom filter",
+    "segments": "set: the segments that should exist",
+    "seen": "set: fingerprints, in exact mode",
+    "facts": "hash: what every node keeps a copy of, such as cookies",
+    "fact_versions": "sorted set: fact -> when it last changed",
+    "failed": "hash: id -> JSON record",
+    "failed_entries": "hash: id -> what to queue again",
+    "failed_causes": "hash: cause -> count",
+    "latency": "hash: histogram bucket -> downloads",
+    "robots:": "string an origin, with an expiry: its robots.txt",
+}
+
+
+def qualify(name: str, namespace: str) -> str:
+    return f"{namespace.rstrip(':')}:{name}" if namespace else name
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The keys of one spider. Empty key names take scrapy-redis's defaults."""
+
+    spider: str
+    namespace: str = ""
+    seeds: str = ""
+    requests: str = ""
+    items: str = ""
+    seed_kind: str = "list"
+
+    def __post_init__(self) -> None:
+        for field, suffix in ("seeds", "start_urls"), ("requests", "requests"), ("items", "items"):
+            if not getattr(self, field):
+                object.__setattr__(self, field, f"{self.name}:{suffix}")
+
+    @classmethod
+    def load(cls, client: Redis, spider: str, namespace: str = "") -> Keys:
+        """The keys as this spider's nodes last recorded them, or else the defaults."""
+        recorded = client.hget(SPIDERS, qualify(spider, namespace))
+        return cls(**json.loads(recorded)) if recorded else cls(spider, namespace)
+
+    @classmethod
+    def load_all(cls, client: Redis) -> list[Keys]:
+        """The keys of every spider that a node has run on this Redis."""
+        return [cls(**json.loads(value)) for _, value in sorted(client.hgetall(SPIDERS).items())]
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @property
+    def name(self) -> str:
+        return qualify(self.spider, self.namespace)
+
+    def own(self, name: str) -> str:
+        return f"{self.name}:fleet:{name}"
+
+    def of_run(self, run: int, name: str) -> str:
+        return self.own(f"run:{run}:{name}")
+
+    def pattern(self, below: str = "") -> str:
+        """A SCAN pattern for the fleet's own keys."""
+        return re.sub(r"([*?\[\]\\])", r"\\\1", self.own(below)) + "*"
+
+    def for_scripts(self) -> list[str]:
+        return [self.own(""), self.requests, self.seeds, self.items, STATS, SPIDERS]
+
+
+def lua_key_table() -> str:
+    """Lua that defines `K`, and `name_run_keys` to add the keys of one run to it."""
+    lasting = "".join(f", {name} = KEYS[1] .. '{name}'" for name in LASTING)
+    of_run = " ".join(f"K.{name.rstrip(':')} = prefix .. '{name}'" for name in OF_RUN)
+    return (
+        "local K = {requests = KEYS[2], seeds = KEYS[3], items = KEYS[4], stats = KEYS[5], "
+        f"spiders = KEYS[6]{lasting}}}\n"
+        "local function name_run_keys(run) "
+        f"local prefix = KEYS[1] .. 'run:' .. run .. ':' {of_run} end\n"
+    )

@@ -1,0 +1,75 @@
+-- Starts a node's incarnation, and a run if one is due.
+-- In:  node, replaces (its last incarnation), created (of the state it knew), age (of its
+--      process), token, queue, filter, fingerprint, policy, slots, persist, flush,
+--      old_filter_key, name, keys.
+-- Out: the run and its parameters; or wiped; or conflict, a pair of what Redis holds.
+--include state hosts queues leases runs
+
+if call.created and call.created ~= state.created then return cmsgpack.pack({wiped = true}) end
+
+local first_ever = state.format == 0
+local alone = live_nodes() == 0
+-- A node that was already starting when the run finished belongs to that run.
+local after_finish = not call.replaces and alone and state.dry_since > 0
+  and now - call.age > state.dry_since and not has_requests()
+local new_run = first_ever or after_finish and state.admitted > 0 and (call.flush or not call.persist)
+
+-- An empty queue that nobody uses can change its kind.
+local unused = new_run or state.queue == '' or (alone and not has_requests())
+if not unused and state.queue ~= call.queue then return cmsgpack.pack({conflict = {'queue', state.queue}}) end
+local found = redis.call('TYPE', K.requests).ok
+if found ~= 'none' and found ~= (call.queue == 'priority' and 'zset' or 'list') then
+  return cmsgpack.pack({conflict = {'queue', found == 'zset' and 'priority' or found}})
+end
+if not new_run and state.filter ~= '' and state.seen > 0 or not alone and state.filter ~= '' then
+  if state.filter ~= call.filter then return cmsgpack.pack({conflict = {'filter', state.filter}}) end
+  local imported = state.fingerprint == 'scrapy-redis' and call.fingerprint == 'url'
+  if state.fingerprint ~= call.fingerprint and not imported then
+    return cmsgpack.pack({conflict = {'fingerprint', state.fingerprint}})
+  end
+end
+
+if new_run then
+  begin_run(call.token)
+elseif after_finish then
+  -- As under scrapy-redis with SCHEDULER_PERSIST: start again, and keep the filter.
+  redis.call('DEL', K.starts)
+  state.pass, state.resumed = state.pass + 1, 0
+end
+if state.seen == 0 and state.import_key == '' then state.fingerprint = call.fingerprint end
+state.queue, state.filter, state.seed_kind = call.queue, call.filter, call.seed_kind
+if first_ever then
+  state.format, state.created = FORMAT_VERSION, now
+  if redis.call('TYPE', call.old_filter_key).ok == 'set' and (found ~= 'none' or not call.flush) then
+    state.import_key, state.import_cursor = call.old_filter_key, '0'
+    state.fingerprint = call.old_fingerprint
+    state.resumed = found ~= 'none' and 1 or 0
+  end
+end
+
+-- The limits are the fleet's, so the node that started last sets them for all.
+local policy_changed = false
+if not call.replaces or state.policy == '' then
+  policy_changed = not alone and state.policy ~= call.policy
+  state.policy = call.policy
+  for _, field in ipairs(redis.call('HKEYS', K.limits)) do
+    if field:sub(1, 2) == 's:' then redis.call('HDEL', K.limits, field) end
+  end
+  for name, limits in pairs(call.slots) do redis.call('HSET', K.limits, 's:' .. name, limits) end
+end
+policy = cjson.decode(state.policy)
+
+leases.note_call()
+if call.replaces then leases.revoke(call.replaces, false) end
+redis.call('ZADD', K.nodes, now, call.node)
+redis.call('HSET', K.session .. call.node, 'sequence', 0)
+redis.call('HSET', K.spiders, call.name, call.keys)
+hosts.save()
+save_state()
+return cmsgpack.pack({
+  now = now, created = state.created, run = state.run, token = state.run_token,
+  started = state.run_started, pass = state.pass, fingerprint = state.fingerprint,
+  resumed = state.resumed == 1, importing = state.import_key ~= '', new_run = new_run,
+  kept_filter = after_finish and not new_run and state.admitted > 0,
+  policy_changed = policy_changed,
+})

@@ -1,0 +1,109 @@
+-- Each host's record and limits. A record is read once a call, and hosts.save() keeps the
+-- ready set and the totals in step with it.
+
+local hosts = {}
+do
+  local LOOKAHEAD = 250 -- a paced download is leased this long before its turn
+  local loaded, touched = {}, {}
+  local has_limits = redis.call('EXISTS', K.limits) == 1
+  hosts.LOOKAHEAD = LOOKAHEAD
+
+  local function limits_of(name)
+    if not has_limits then return policy end
+    local limits = policy
+    for _, override in ipairs(redis.call('HMGET', K.limits, 's:' .. name, 'o:' .. name)) do
+      if override then limits = setmetatable(cjson.decode(override), {__index = limits}) end
+    end
+    return limits
+  end
+
+  local function is_hungry(host) return host.front > 0 and host.parked == 0 and 1 or 0 end
+
+  -- Counts: front and parked requests, slots held by nodes (open), pages admitted.
+  -- The name and limits sit in the metatable, which is not stored.
+  function hosts.get(name)
+    local host = touched[name]
+    if host then return host end
+    host = loaded[name]
+    if not host then
+      local packed = redis.call('HGET', K.hosts, name)
+      host = packed and cmsgpack.unpack(packed) or {front = 0, parked = 0, open = 0, admitted = 0}
+      setmetatable(host, {__index = {name = name, limits = limits_of(name)}, packed = packed})
+      loaded[name] = host
+    end
+    touched[name] = host
+    return host
+  end
+
+  -- Changes the counts of waiting requests. A hungry host has requests in the front queue
+  -- and none parked: only then is the front queue worth draining.
+  function hosts.count(host, front, parked)
+    local was_hungry = is_hungry(host)
+    front, parked = max(front, -host.front), max(parked, -host.parked)
+    host.front, host.parked = host.front + front, host.parked + parked
+    state.front, state.parked = state.front + front, state.parked + parked
+    local change = is_hungry(host) - was_hungry
+    if change ~= 0 then state.hungry = state.hungry + change end
+  end
+
+  function hosts.is_resting(host) return (host.rest_until or 0) > now end
+
+  function hosts.is_dead(host) return host.dead and hosts.is_resting(host) end
+
+  -- One request goes alone until robots.txt is known, and after any trouble.
+  function hosts.is_probing(host)
+    return host.down_since ~= nil or (policy.robots and not host.known)
+  end
+
+  -- How many downloads the whole fleet may have open.
+  function hosts.limit(host)
+    if host.limits.paused or hosts.is_resting(host) then return 0 end
+    if hosts.is_probing(host) then return 1 end
+    local ceiling = host.limits.concurrency
+    return policy.adaptive and min(ceiling, math.floor(host.adaptive or 1)) or ceiling
+  end
+
+  -- The time between starts, and its jitter. Jitter never undercuts a Crawl-delay.
+  function hosts.pace(host)
+    local delay, jitter = host.limits.delay, host.limits.jitter
+    local asked = host.crawl_delay or 0
+    if asked > delay * (1 - jitter) then return max(asked, delay), 0 end
+    return delay, jitter
+  end
+
+  local function ready_time(host)
+    if host.parked == 0 or host.limits.paused then return nil end
+    local at = host.served_at or host.ready_at or now
+    if hosts.is_dead(host) then return at end
+    if hosts.is_resting(host) then return host.rest_until end
+    if host.open >= hosts.limit(host) then return nil end
+    return max(at, (host.next_turn or 0) - LOOKAHEAD)
+  end
+
+  local function index(key, host, field, score)
+    if score == host[field] then return end
+    host[field] = score
+    if score then redis.call('ZADD', key, score, host.name) else redis.call('ZREM', key, host.name) end
+  end
+
+  function hosts.save()
+    local records = {}
+    for name, host in pairs(touched) do
+      index(K.ready, host, 'ready_at', ready_time(host))
+      index(K.troubled, host, 'troubled_at', host.down_since or (host.limits.paused and 0) or nil)
+      -- The ranking only needs the rough size, which spares most writes.
+      local pending, listed = host.front + host.parked, host.listed or 0
+      if math.abs(pending - listed) > listed / 8 then
+        index(K.busy, host, 'listed', pending > 0 and pending or nil)
+      end
+      local packed, meta = cmsgpack.pack(host), getmetatable(host)
+      if packed ~= meta.packed then
+        meta.packed = packed
+        records[#records + 1] = name
+        records[#records + 1] = packed
+      end
+    end
+    call_many('HSET', K.hosts, records)
+    touched = {}
+  end
+end

@@ -1,0 +1,88 @@
+-- What an incarnation holds, and how it goes back.
+
+local leases = {}
+do
+  local DELIVERIES_TO_SUSPECT = 2
+  local granted = {}
+
+  function leases.grant(serial, held)
+    granted[#granted + 1] = serial
+    granted[#granted + 1] = held
+  end
+
+  function leases.grant_request(entry) leases.grant(entry:sub(3, 7), entry) end
+
+  function leases.save(node)
+    state.leased = state.leased + call_many('HSET', K.leases .. node, granted)
+    granted = {}
+  end
+
+  function leases.finish(node, serials)
+    state.leased = state.leased - call_many('HDEL', K.leases .. node, serials)
+  end
+
+  function leases.with_deliveries(entry, count)
+    return entry:sub(1, 23) .. string.char(min(count, 255)) .. entry:sub(25)
+  end
+
+  -- Puts something that was leased back at the head of where it came from.
+  function leases.put_back(held)
+    local kind = held:sub(1, 1)
+    if kind == 'T' then
+      redis.call('HDEL', K.starts, held)
+    elseif kind ~= 'C' then
+      redis.call('LPUSH', K.returned, held)
+    elseif held:byte(24) >= DELIVERIES_TO_SUSPECT then
+      redis.call('RPUSH', K.suspects, held)
+    else
+      queues.park(queues.host_of(held), held, true)
+    end
+  end
+
+  function leases.hold_slots(node, host, before, after)
+    if after == before then return end
+    host.open = max(0, host.open + after - before)
+    if after > 0 then
+      redis.call('HSET', K.slots .. node, host.name, after)
+    else
+      redis.call('HDEL', K.slots .. node, host.name)
+    end
+  end
+
+  -- Ends an incarnation. If it died, any request that it held may have killed it.
+  function leases.revoke(node, died)
+    local flat, serials, held_by = redis.call('HGETALL', K.leases .. node), {}, {}
+    for i = 1, #flat, 2 do
+      local serial = struct.unpack('>I5', flat[i])
+      serials[#serials + 1], held_by[serial] = serial, flat[i + 1]
+    end
+    -- Each goes to the head, so the one that is due first goes last.
+    table.sort(serials, state.queue ~= 'lifo' and function(a, b) return a > b end or nil)
+    for _, serial in ipairs(serials) do
+      local held = held_by[serial]
+      if died and held:sub(1, 1) == 'C' then held = leases.with_deliveries(held, held:byte(24) + 1) end
+      leases.put_back(held)
+    end
+    state.leased = state.leased - #serials
+    local slots = redis.call('HGETALL', K.slots .. node)
+    for i = 1, #slots, 2 do leases.hold_slots(node, hosts.get(slots[i]), tonumber(slots[i + 1]), 0) end
+    redis.call('DEL', K.leases .. node, K.session .. node)
+    redis.call('ZREM', K.nodes, node)
+    return #serials
+  end
+
+  -- After a silence of the whole fleet, Redis was probably the one away: give the others
+  -- time to come back before judging them.
+  function leases.note_call()
+    if now - state.last_call > policy.node_timeout / 5 then
+      state.grace_until = now + policy.node_timeout / 2
+    end
+    state.last_call = now
+  end
+
+  function leases.reclaim_from_dead()
+    if now < state.grace_until then return nil end
+    local dead = redis.call('ZRANGEBYSCORE', K.nodes, '-inf', now - policy.node_timeout, 'LIMIT', 0, 1)
+    return dead[1] and {dead[1], leases.revoke(dead[1], true)}
+  end
+end

@@ -1,0 +1,145 @@
+-- Applies a node's ordered log. log.py says what each kind of record means.
+
+local log = {}
+do
+  local MAX_DEFERRED = 100000
+  local items, acks, apply = {}, {}, {}
+
+  -- Two facts about a URL share its filter, under digests derived from its own.
+  local function as_redirecting(digest) return digest:reverse() end
+  local function as_returned_to(digest) return digest:sub(9) .. digest:sub(1, 8) end
+
+  local function enqueue(entry)
+    queues.push(queues.host_of(entry), queues.stamp(entry))
+  end
+
+  local function count_page(host)
+    state.admitted, host.admitted = state.admitted + 1, host.admitted + 1
+  end
+
+  -- Without a digest, the request bypasses the filter.
+  function apply.request(entry, digest)
+    local capped = policy.max_pages > 0 and state.admitted >= policy.max_pages
+      or policy.max_host_pages > 0 and queues.host_of(entry).admitted >= policy.max_host_pages
+    if capped then
+      state.over_cap = state.over_cap + 1
+    elseif digest and not seen.add(digest) then
+      state.repeats = state.repeats + 1
+    else
+      local host = queues.host_of(entry)
+      count_page(host)
+      queues.push(host, queues.stamp(entry))
+    end
+  end
+
+  function apply.seed(entry, digest)
+    local host = queues.host_of(entry)
+    seen.add(digest)
+    count_page(host)
+    state.seeds_queued = state.seeds_queued + 1
+    queues.push_seed(host, queues.stamp(entry))
+  end
+
+  function apply.converted(entry)
+    local host = queues.host_of(entry)
+    count_page(host)
+    queues.park(host, queues.stamp(entry))
+  end
+
+  -- A seen target may be a gate that many pages pass through, or part of a loop. That is only
+  -- known once it has been fetched, so the redirect waits instead of being dropped.
+  function apply.redirect(entry, digest, source, permanent)
+    local new = seen.add(digest)
+    if new then enqueue(entry) else redis.call('RPUSH', K.deferred, digest .. entry) end
+    if not (new and permanent) then seen.add(as_redirecting(source)) end
+  end
+
+  function apply.forced_redirect(entry, digest, mark)
+    if mark == 'seen' then seen.add(digest) end
+    if mark == 'returned' then seen.add(as_returned_to(digest)) end
+    local host = queues.host_of(entry)
+    queues.park(host, queues.stamp(entry), true)
+  end
+
+  function apply.retry(entry, delay) redis.call('ZADD', K.delayed, now + delay, queues.stamp(entry)) end
+
+  function apply.item(item) items[#items + 1] = item end
+
+  function apply.ack(serial, done)
+    acks[#acks + 1] = serial
+    if done then state.done = state.done + 1 end
+  end
+
+  function apply.release(serial)
+    local held = redis.call('HGET', K.leases .. call.node, serial)
+    if not held then return end
+    leases.put_back(held)
+    leases.finish(call.node, {serial})
+  end
+
+  function apply.started(start) redis.call('HSET', K.starts, start, 'done') end
+
+  function apply.fail(id, cause, record, held)
+    if redis.call('HSETNX', K.failed, id, record) == 0 then return end
+    redis.call('HSET', K.failed_entries, id, held)
+    redis.call('HINCRBY', K.failed_causes, cause, 1)
+  end
+
+  function apply.fact(name, value)
+    if redis.call('HGET', K.facts, name) == value then return end
+    state.fact_version = state.fact_version + 1
+    redis.call('HSET', K.facts, name, value)
+    redis.call('ZADD', K.fact_versions, state.fact_version, name)
+  end
+
+  function apply.memo(id, memo)
+    local freed = redis.call('HSTRLEN', K.memos, id)
+    if state.memo_bytes - freed + #memo > policy.max_memo_bytes then memo = '' end
+    if memo == '' then redis.call('HDEL', K.memos, id) else redis.call('HSET', K.memos, id, memo) end
+    state.memo_bytes = max(0, state.memo_bytes - freed + #memo)
+  end
+
+  function apply.robots(name, crawl_delay)
+    local host = hosts.get(name)
+    host.known, host.answered = true, true
+    if crawl_delay > (host.crawl_delay or 0) then
+      host.crawl_delay = crawl_delay
+      host.next_turn = max(host.next_turn or 0, now + crawl_delay)
+    end
+  end
+
+  -- Lua has no rollback, so the order matters: requests, then filter bits, then acks.
+  function log.apply(records)
+    for _, record in ipairs(records) do
+      apply[record[1]](record[2], record[3], record[4], record[5])
+    end
+    queues.save()
+    call_many('RPUSH', K.items, items)
+    state.items = state.items + #items
+    seen.save()
+    leases.finish(call.node, acks)
+  end
+
+  function log.queue_due_retries()
+    local due = redis.call('ZRANGEBYSCORE', K.delayed, '-inf', now, 'LIMIT', 0, 500)
+    for _, entry in ipairs(due) do enqueue(entry) end
+    queues.save()
+    call_many('ZREM', K.delayed, due)
+  end
+
+  -- Follows a deferred redirect if its target only leads elsewhere. If the target was parsed
+  -- as a page, even after a detour that came back to it, the redirect is a repeat.
+  function log.judge_deferred()
+    local waiting = redis.call('LLEN', K.deferred)
+    if waiting == 0 or (waiting < MAX_DEFERRED and count_pending() + state.leased > 0) then return end
+    for _, deferred in ipairs(redis.call('LPOP', K.deferred, 500)) do
+      local digest = deferred:sub(1, 16)
+      if seen.has(as_redirecting(digest)) and not seen.has(as_returned_to(digest)) then
+        enqueue(deferred:sub(17))
+      else
+        state.repeats = state.repeats + 1
+      end
+    end
+    queues.save()
+  end
+end

@@ -1,0 +1,108 @@
+-- The front queue, which is scrapy-redis's, and each host's parked queue behind it.
+-- Every parked request of a host is due before all of that host's requests in the front.
+-- entry.py describes the bytes of an entry.
+
+local queues = {}
+do
+  local to_front = {}
+  local scan_budget = 2000 -- entries that one call may move off the front queue
+  queues.old_entries = {} -- met while draining: they have no header, so a node converts them
+
+  local function by_priority() return state.queue == 'priority' end
+
+  local function score_of(entry) return 0 - struct.unpack('>i4', entry, 20) end
+
+  function queues.host_of(entry) return hosts.get(entry:sub(28, 27 + entry:byte(27))) end
+
+  function queues.next_serial()
+    state.serial = state.serial + 1
+    return struct.pack('>I5', state.serial)
+  end
+
+  function queues.stamp(entry) return 'C\22' .. queues.next_serial() .. entry:sub(8) end
+
+  function queues.park(host, entry, first)
+    if by_priority() then
+      local score = score_of(entry)
+      host.worst = host.parked > 0 and max(host.worst or score, score) or score
+      redis.call('ZADD', K.parked .. host.name, score, entry)
+    else
+      redis.call(first and 'LPUSH' or 'RPUSH', K.parked .. host.name, entry)
+    end
+    hosts.count(host, 0, 1)
+  end
+
+  function queues.push(host, entry)
+    if host.parked > 0
+      and (state.queue == 'lifo' or by_priority() and score_of(entry) < host.worst) then
+      return queues.park(host, entry, true)
+    end
+    if by_priority() then to_front[#to_front + 1] = score_of(entry) end
+    to_front[#to_front + 1] = entry
+    hosts.count(host, 1, 0)
+  end
+
+  -- A seed overtakes its host's backlog, but not an earlier seed, and a flood of seeds queues.
+  function queues.push_seed(host, entry)
+    local overtakes = host.front > 0 and host.parked < 100 and state.queue ~= 'lifo'
+      and score_of(entry) == 0 and (host.seed_serial or 0) <= (host.drained_serial or 0)
+    if overtakes then return queues.park(host, entry) end
+    host.seed_serial = state.serial
+    queues.push(host, entry)
+  end
+
+  function queues.save()
+    call_many(by_priority() and 'ZADD' or 'LPUSH', K.requests, to_front)
+    to_front = {}
+  end
+
+  local function pop(key, list_command, count)
+    if not by_priority() then return redis.call(list_command, key, count) or {} end
+    local entries = redis.call('ZRANGE', key, 0, count - 1)
+    if #entries > 0 then redis.call('ZREMRANGEBYRANK', key, 0, #entries - 1) end
+    return entries
+  end
+
+  -- Moves entries off the front: up to `count` of `wanted` into `taken`, the rest to parked.
+  local function drain(batch, wanted, taken, count)
+    batch = min(batch, scan_budget)
+    local entries = pop(K.requests, state.queue == 'lifo' and 'LPOP' or 'RPOP', batch)
+    scan_budget = #entries < batch and 0 or scan_budget - batch
+    for _, entry in ipairs(entries) do
+      if entry:sub(1, 2) == 'C\22' then
+        local host = queues.host_of(entry)
+        hosts.count(host, -1, 0)
+        if host.seed_serial then host.drained_serial = struct.unpack('>I5', entry, 3) end
+        if host == wanted and #taken < count then taken[#taken + 1] = entry else queues.park(host, entry) end
+      else
+        queues.old_entries[#queues.old_entries + 1] = entry
+        if #queues.old_entries >= 200 then scan_budget = 0 end
+      end
+    end
+  end
+
+  -- Parks at least one request of every host, as far as this call's budget goes.
+  function queues.feed_hungry_hosts()
+    local batch = 1
+    while scan_budget > 0
+      and (state.hungry > 0 or state.parked == 0 or size_of(K.requests) > state.front) do
+      drain(batch)
+      batch = min(batch * 2, 128)
+    end
+  end
+
+  function queues.take(host, count)
+    local taken = {}
+    if count > 0 and host.parked > 0 then
+      taken = pop(K.parked .. host.name, 'LPOP', min(count, host.parked))
+      -- Coming up short means that the key was deleted: stop counting on it.
+      hosts.count(host, 0, #taken < count and -host.parked or -#taken)
+    end
+    local batch = 0
+    while #taken < count and host.front > 0 and scan_budget > 0 do
+      batch = max(min(count - #taken, host.front), min(batch * 2, 128))
+      drain(batch, host, taken, count)
+    end
+    return taken
+  end
+end

@@ -1,0 +1,24 @@
+-- Each node's field in crawler:stats. Live nodes mark the silent ones dead, and later prune them.
+
+local roster = {}
+
+function roster.publish(name, stats)
+  redis.call('HSET', K.stats, name, stats)
+  redis.call('ZADD', K.roster, now, name)
+  if now < state.grace_until then return end
+  local silent = redis.call('ZRANGEBYSCORE', K.roster, '-inf', now - policy.node_timeout,
+    'WITHSCORES', 'LIMIT', 0, 200)
+  for i = 1, #silent, 2 do
+    local other = silent[i]
+    local last = redis.call('HGET', K.stats, other)
+    if not last or now - silent[i + 1] > policy.node_timeout + policy.prune_after then
+      redis.call('HDEL', K.stats, other)
+      redis.call('ZREM', K.roster, other)
+    else
+      local was = last:match('"state":"(%a+)"')
+      if was ~= 'dead' and was ~= 'stopped' and was ~= 'finished' then
+        redis.call('HSET', K.stats, other, (last:gsub('"state":"%a+"', '"state":"dead"', 1)))
+      end
+    end
+  end
+end

@@ -1,0 +1,15 @@
+-- Starting a run. The keys of the last one are freed afterwards, outside the script.
+
+local RUN_COUNTERS = {
+  'front', 'parked', 'hungry', 'leased', 'admitted', 'done', 'items', 'repeats', 'over_cap',
+  'seeds_taken', 'seeds_queued', 'seen', 'layer_fill', 'segments', 'filter_losses', 'fact_version',
+  'dry_since', 'next_turn', 'pass', 'resumed', 'full_at',
+}
+
+-- The first node to join the run chooses its queue, filter and fingerprint.
+local function begin_run(token)
+  for _, counter in ipairs(RUN_COUNTERS) do state[counter] = 0 end
+  state.run, state.run_token, state.run_started, state.layers = state.run + 1, token, now, 1
+  state.queue, state.filter, state.fingerprint, state.import_key = '', '', '', ''
+  name_run_keys(state.run)
+end

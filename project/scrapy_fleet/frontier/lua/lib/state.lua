@@ -1,0 +1,66 @@
+-- The call, the clock, and the spider's state hash, which is read once and written once.
+
+local call = cmsgpack.unpack(ARGV[1])
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000) -- all times are milliseconds
+local min, max = math.min, math.max
+
+local TEXT_FIELDS = {
+  queue = true, seed_kind = true, filter = true, fingerprint = true, policy = true,
+  run_token = true, import_key = true, import_cursor = true, check_cursor = true,
+}
+local stored = {}
+local state = setmetatable({}, {
+  __index = function(_, field) return stored[field] or (TEXT_FIELDS[field] and '' or 0) end,
+})
+do
+  local flat = redis.call('HGETALL', K.state)
+  for i = 1, #flat, 2 do
+    stored[flat[i]] = TEXT_FIELDS[flat[i]] and flat[i + 1] or tonumber(flat[i + 1])
+  end
+end
+if state.format > FORMAT_VERSION then return cmsgpack.pack({newer_format = state.format}) end
+name_run_keys(state.run)
+local policy = state.policy ~= '' and cjson.decode(state.policy) or {}
+
+-- Calls a variadic command in slices, since unpack fails near 8,000 values.
+local function call_many(command, key, values)
+  local total = 0
+  for first = 1, #values, 2000 do
+    local reply = redis.call(command, key, unpack(values, first, min(first + 1999, #values)))
+    total = total + reply
+  end
+  return total
+end
+
+local function save_state()
+  local changed = {}
+  for field, value in pairs(state) do
+    if value ~= stored[field] then
+      changed[#changed + 1] = field
+      changed[#changed + 1] = value
+    end
+  end
+  call_many('HSET', K.state, changed)
+end
+
+local function live_nodes()
+  return redis.call('ZCOUNT', K.nodes, now - (policy.node_timeout or 0), '+inf')
+end
+
+local SIZE_OF = {list = 'LLEN', set = 'SCARD', zset = 'ZCARD'}
+
+local function size_of(key)
+  local command = SIZE_OF[redis.call('TYPE', key).ok]
+  return command and redis.call(command, key) or 0
+end
+
+-- Requests that wait anywhere but in a lease or among the deferred redirects.
+local function count_pending()
+  return size_of(K.requests) + state.parked + redis.call('ZCARD', K.delayed)
+    + redis.call('LLEN', K.suspects) + redis.call('LLEN', K.returned)
+end
+
+local function has_requests()
+  return count_pending() + state.leased + redis.call('LLEN', K.deferred) > 0
+end

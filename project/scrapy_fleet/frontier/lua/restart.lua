@@ -1,0 +1,18 @@
+-- Starts the next run. Live nodes find their sessions gone and join it.
+-- In:  token, force (drop unfinished work), forget (drop the memos too).
+-- Out: run; or unfinished, the number of requests left.
+--include state runs
+
+if state.format == 0 then return cmsgpack.pack({run = 0}) end
+if has_requests() and not call.force then
+  return cmsgpack.pack({unfinished = max(1, count_pending() + state.leased)})
+end
+redis.call('UNLINK', K.requests)
+if call.forget then
+  redis.call('UNLINK', K.memos)
+  state.memo_bytes = 0
+end
+-- A run that has crawled nothing is as good as new.
+if state.admitted > 0 or state.seen > 0 or call.force then begin_run(call.token) end
+save_state()
+return cmsgpack.pack({run = state.run})

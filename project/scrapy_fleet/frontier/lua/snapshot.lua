@@ -1,0 +1,35 @@
+-- Reads how a crawl stands, at a cost that does not depend on its size.
+-- In: hosts (how many of the busiest and of the troubled to describe).
+--include state hosts
+
+local function describe_hosts(key, ...)
+  local described = {}
+  for i, name in ipairs(redis.call('ZRANGE', key, 0, call.hosts - 1, ...)) do
+    local host = hosts.get(name)
+    described[i] = {
+      host = name, pending = host.front + host.parked, open = host.open, limit = hosts.limit(host),
+      delay = hosts.pace(host) / 1000, pages = host.admitted, trouble = host.trouble or cjson.null,
+      resumes_in = max(0, (host.rest_until or 0) - now) / 1000,
+      state = host.limits.paused and 'paused' or host.dead and 'dead'
+        or host.down_since and (host.trips and 'broken' or 'retry-after') or 'ok',
+    }
+  end
+  return described
+end
+
+local roster, nodes = redis.call('ZRANGE', K.roster, -500, -1, 'WITHSCORES'), {}
+for i = 1, #roster, 2 do
+  local stats = redis.call('HGET', K.stats, roster[i])
+  if stats then nodes[#nodes + 1] = {roster[i], now - roster[i + 1], stats} end
+end
+
+return cmsgpack.pack({
+  now = now, state = stored, nodes = nodes,
+  queued = size_of(K.requests) + redis.call('LLEN', K.suspects) + redis.call('LLEN', K.returned),
+  seeds = size_of(K.seeds), delayed = redis.call('ZCARD', K.delayed),
+  deferred = redis.call('LLEN', K.deferred), failed = redis.call('HLEN', K.failed),
+  causes = redis.call('HGETALL', K.failed_causes), latency = redis.call('HGETALL', K.latency),
+  busy_hosts = cjson.encode(describe_hosts(K.busy, 'REV')), busy_count = redis.call('ZCARD', K.busy),
+  troubled_hosts = cjson.encode(describe_hosts(K.troubled)),
+  troubled_count = redis.call('ZCARD', K.troubled),
+})

@@ -1,0 +1,130 @@
+-- A node's one regular call: applies its log, keeps it alive, and leases it more work.
+-- In:  node, sequence, log, lanes, capacity, slots, busy_lanes, all_lanes, taking, start,
+--      fact_version, has_suspect, revisits, pushes_items, and at times stats, name, latency,
+--      leaving. ARGV[2] is set when Redis has refused the call as full.
+-- Out: grants, others (seeds, old entries, start), suspect, facts, hold, pending, dry_for;
+--      or gap, when Redis does not know the node's last call; or wrong_type.
+--include state seen hosts health queues leases log grants roster
+
+local SEED_BATCH, FACT_BATCH, ITEMS_WHEN_FULL = 200, 1000, 1000
+
+local session = K.session .. call.node
+local last = tonumber(redis.call('HGET', session, 'sequence'))
+if state.format == 0 or not last then return cmsgpack.pack({gap = true}) end
+if call.sequence == last then return redis.call('HGET', session, 'reply') end
+if call.sequence ~= last + 1 then return cmsgpack.pack({gap = true}) end
+
+local expected_types = {
+  [K.requests] = state.queue == 'priority' and 'zset' or 'list',
+  [K.items] = call.pushes_items and 'list' or nil,
+  [K.seeds] = state.seed_kind,
+  [K.stats] = 'hash',
+}
+for key, expected in pairs(expected_types) do
+  local found = redis.call('TYPE', key).ok
+  if found ~= 'none' and found ~= expected then
+    return cmsgpack.pack({wrong_type = {key, found, expected}})
+  end
+end
+
+local reply = {now = now, others = {}}
+
+local function lease_other(held)
+  local serial = queues.next_serial()
+  leases.grant(serial, held)
+  reply.others[#reply.others + 1] = {serial, held}
+end
+
+local function pop_seeds()
+  if state.seed_kind == 'list' then return redis.call('LPOP', K.seeds, SEED_BATCH) or {} end
+  if state.seed_kind == 'set' then return redis.call('SPOP', K.seeds, SEED_BATCH) end
+  local seeds = redis.call('ZRANGE', K.seeds, 0, SEED_BATCH - 1, 'REV')
+  call_many('ZREM', K.seeds, seeds)
+  return seeds
+end
+
+local function lease_start_and_seeds()
+  if redis.call('HSETNX', K.starts, call.start, 'running') == 1 then lease_other(call.start) end
+  local returned = redis.call('LPOP', K.returned, SEED_BATCH)
+  for _, held in ipairs(returned or {}) do lease_other(held) end
+  for _, seed in ipairs(returned and {} or pop_seeds()) do
+    -- The number tells equal seeds apart, and stays with the seed if it is handed back.
+    state.seeds_taken = state.seeds_taken + 1
+    lease_other('S' .. struct.pack('>I5', state.seeds_taken) .. seed)
+  end
+end
+
+local function send_facts()
+  reply.fact_version = state.fact_version
+  if call.fact_version >= state.fact_version then return end
+  local changed = redis.call('ZRANGEBYSCORE', K.fact_versions, call.fact_version + 1, '+inf',
+    'WITHSCORES', 'LIMIT', 0, FACT_BATCH)
+  reply.facts = {}
+  for i = 1, #changed, 2 do
+    reply.facts[#reply.facts + 1] = {changed[i], redis.call('HGET', K.facts, changed[i]) or ''}
+  end
+  if #reply.facts == FACT_BATCH then reply.fact_version = tonumber(changed[#changed]) end
+end
+
+-- Why no node should take new work, if there is a reason.
+local function reason_to_hold()
+  local backlog = call.pushes_items and redis.call('LLEN', K.items) or 0
+  if ARGV[2] then
+    -- A full Redis can only drain if the crawl goes on, so let it while nothing grows.
+    local waiting = count_pending() + size_of(K.seeds) + state.leased
+    if state.full_at == 0 then state.full_at, state.full_since = waiting + 1, now end
+    if waiting >= state.full_at or backlog > ITEMS_WHEN_FULL then return 'memory' end
+  elseif state.full_at > 0 then
+    state.full_at = 0
+  end
+  if state.paused == 1 then return 'paused' end
+  if state.import_key ~= '' then return 'importing' end
+  if policy.max_items > 0 and backlog >= policy.max_items then return 'items' end
+end
+
+leases.note_call()
+redis.call('ZADD', K.nodes, now, call.node)
+log.apply(call.log)
+grants.take_reports()
+
+if call.leaving then
+  leases.revoke(call.node, false)
+else
+  reply.reclaimed = leases.reclaim_from_dead()
+  log.queue_due_retries()
+  log.judge_deferred()
+  send_facts()
+  reply.hold = reason_to_hold()
+  -- A node that lacks a cookie must not get the request that follows the login.
+  local taking = call.taking and not reply.hold and reply.fact_version == state.fact_version
+  if taking then lease_start_and_seeds() end
+  reply.grants = grants.make(taking)
+  for _, entry in ipairs(queues.old_entries) do lease_other('O' .. entry) end
+  -- One suspect at a time, so that the next death has only one to blame.
+  reply.suspect = taking and not call.has_suspect and redis.call('LPOP', K.suspects) or nil
+  if reply.suspect then leases.grant_request(reply.suspect) end
+  leases.save(call.node)
+end
+hosts.save()
+
+if call.stats then
+  roster.publish(call.name, call.stats)
+  for bucket, count in pairs(call.latency) do redis.call('HINCRBY', K.latency, bucket, count) end
+  seen.check()
+end
+
+reply.pending, reply.seeds = count_pending(), size_of(K.seeds)
+reply.filter_losses = state.filter_losses
+local dry = reply.pending + reply.seeds + state.leased == 0 and redis.call('LLEN', K.deferred) == 0
+  and state.import_key == '' and redis.call('HGET', K.starts, call.start) == 'done'
+if not dry then
+  state.dry_since = 0
+else
+  if state.dry_since == 0 then state.dry_since = now end
+  reply.dry_for = now - state.dry_since
+end
+
+save_state()
+local packed = cmsgpack.pack(reply)
+if not call.leaving then redis.call('HSET', session, 'sequence', call.sequence, 'reply', packed) end
+return packed

@@ -1,0 +1,71 @@
+"""What a node tells Redis about how the fleet should crawl. Times are in seconds."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+
+from scrapy_fleet.frontier.bloom import plan_layers
+
+
+@dataclass(frozen=True)
+class Policy:
+    queue: str = "priority"  # or fifo, lifo
+    exact_filter: bool = False
+    bloom_capacity: int = 10_000_000
+    bloom_error_rate: float = 1e-6
+    fingerprint: str = "url"
+    old_fingerprint: str = "scrapy-redis"  # what made the set at old_filter_key
+    old_filter_key: str = ""
+    persist: bool = True
+    flush_on_start: bool = False
+
+    concurrency: int = 8
+    delay: float = 0
+    jitter: float = 0
+    slots: dict[str, dict[str, float]] = field(default_factory=dict)
+    adaptive: bool = False
+    robots: bool = False
+    give_up: float = 300
+    max_rate: float = 0
+    max_pages: int = 0
+    max_host_pages: int = 0
+
+    max_items: int = 1_000_000
+    max_memo_bytes: int = 256 * 2**20
+    node_timeout: float = 15
+    prune_after: float = 300
+
+    def for_join(self) -> dict[str, object]:
+        """The arguments of `join.lua`, whose times are in milliseconds."""
+        shared = {
+            "concurrency": self.concurrency,
+            "delay": self.delay * 1000,
+            "jitter": self.jitter,
+            "adaptive": self.adaptive,
+            "robots": self.robots,
+            "give_up": self.give_up * 1000,
+            "spacing": 1000 / self.max_rate if self.max_rate else 0,
+            "max_pages": self.max_pages,
+            "max_host_pages": self.max_host_pages,
+            "max_items": self.max_items,
+            "max_memo_bytes": self.max_memo_bytes,
+            "node_timeout": self.node_timeout * 1000,
+            "prune_after": self.prune_after * 1000,
+        }
+        slots = {
+            host: json.dumps({k: v * 1000 if k == "delay" else v for k, v in limits.items()})
+            for host, limits in self.slots.items()
+        }
+        layers = plan_layers(self.bloom_capacity, self.bloom_error_rate)
+        return {
+            "queue": self.queue,
+            "filter": "exact" if self.exact_filter else json.dumps(layers, separators=(",", ":")),
+            "fingerprint": self.fingerprint,
+            "old_fingerprint": self.old_fingerprint,
+            "old_filter_key": self.old_filter_key,
+            "persist": self.persist,
+            "flush": self.flush_on_start,
+            "policy": json.dumps(shared),
+            "slots": slots,
+        }

@@ -1,0 +1,212 @@
+"""A node's conversation with Redis: numbered calls, each applied exactly once."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import secrets
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from redis.exceptions import OutOfMemoryError, RedisError
+
+from fleet_consumer.errors import FleetError, redact
+from fleet_consumer.redis_link import RedisAddress, check_server, is_outage
+from scrapy_fleet.frontier.control import free_old_runs, refuse_newer_format
+from scrapy_fleet.frontier.scripts import pack, source, unpack
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from scrapy_fleet.frontier.keys import Keys
+    from scrapy_fleet.frontier.policy import Policy
+
+logger = logging.getLogger(__name__)
+
+RECONNECT_INTERVAL = 0.25
+
+_SETTINGS_BEHIND = {
+    "queue": "SCHEDULER_QUEUE_CLASS",
+    "filter": "FLEET_DUPEFILTER, FLEET_BLOOM_CAPACITY and FLEET_BLOOM_ERROR_RATE",
+    "fingerprint": "REQUEST_FINGERPRINTER_CLASS and DUPEFILTER_CLASS",
+}
+
+
+class Gap(Exception):
+    """Redis does not know this node's last call: all that the node believes may be wrong."""
+
+
+@dataclass(frozen=True)
+class Run:
+    number: int
+    token: bytes  # random, so that no two runs ever give an item the same id
+    started: int  # microseconds
+    start_pass: int  # how often start() has been run again under the same filter
+    fingerprint: str
+    resumed: bool  # taken over half-way from scrapy-redis
+
+
+class Session:
+    def __init__(self, address: RedisAddress, keys: Keys, policy: Policy, name: str) -> None:
+        self.address = address
+        self.keys = keys
+        self.policy = policy
+        self.name = name
+        self.redis = address.connect_async()
+        self.incarnation = ""
+        self.away_since: float | None = None
+        self.memory_full = False
+        self.calls = 0
+        self._script_keys = keys.for_scripts()
+        self._sync = self.redis.register_script(source("sync", flags=""))
+        self._sync_when_full = self.redis.register_script(source("sync"))
+        self._sequence = 0
+        self._created: int | None = None
+        self._clock_offset = 0.0
+        self._full_at = 0.0
+
+    def now(self) -> int:
+        """Redis's clock, in microseconds."""
+        return int((time.monotonic() + self._clock_offset) * 1e6)
+
+    async def join(self, process_age: Callable[[], float]) -> Run:
+        """Starts a new incarnation, and hands back all that the last one held."""
+        await self._persist(lambda: asyncio.to_thread(self._on_own_connection, check_server))
+        call: dict[str, Any] = {
+            **self.policy.for_join(),
+            "node": f"{self.name}:{secrets.token_hex(4)}",
+            "token": secrets.token_hex(8),
+            "name": self.keys.name,
+            "keys": self.keys.to_json(),
+            "seed_kind": self.keys.seed_kind,
+        }
+        if self.incarnation:
+            call |= {"replaces": self.incarnation, "created": self._created}
+        reply = await self._persist(lambda: self._call("join", call | {"age": process_age() * 1e3}))
+        self._refuse_if_unfit(reply)
+        self.incarnation, self._sequence, self._created = call["node"], 0, reply["created"]
+        self._set_clock(reply)
+        self._explain(reply)
+        if reply["new_run"] and reply["run"] > 1:
+            await self._persist(
+                lambda: asyncio.to_thread(self._on_own_connection, free_old_runs, self.keys)
+            )
+        return Run(
+            number=reply["run"],
+            token=reply["token"],
+            started=reply["started"] * 1000,
+            start_pass=reply["pass"],
+            fingerprint=reply["fingerprint"].decode(),
+            resumed=reply["resumed"],
+        )
+
+    async def sync(self, call: dict[str, Any]) -> dict[str, Any]:
+        """Sends one call, again and again if need be, until Redis answers it."""
+        self._sequence += 1
+        packed = pack(call | {"node": self.incarnation, "sequence": self._sequence})
+        reply: dict[str, Any] = await self._persist(lambda: self._send_sync(packed))
+        if reply.get("gap"):
+            raise Gap
+        self._refuse_if_unfit(reply)
+        self._set_clock(reply)
+        return reply
+
+    async def import_old_filter(self, seconds: float) -> None:
+        """Copies scrapy-redis's fingerprints into the filter, for about that long."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            reply = await self._persist(lambda: self._call("import_seen", {}))
+            if reply["done"]:
+                logger.info(
+                    "Imported %d fingerprints from %s, which can now be deleted",
+                    reply["seen"],
+                    self.policy.old_filter_key,
+                )
+                return
+
+    def _on_own_connection(self, action: Callable[..., object], *args: object) -> None:
+        with self.address.connect() as client:
+            action(client, *args)
+
+    async def _call(self, name: str, call: object) -> dict[str, Any]:
+        script = self.redis.register_script(source(name))
+        return unpack(await script(self._script_keys, [pack(call)]))
+
+    async def _send_sync(self, packed: bytes) -> dict[str, Any]:
+        self.calls += 1
+        try:
+            reply = await self._sync(self._script_keys, [packed])
+        except OutOfMemoryError:
+            if not self.memory_full:
+                logger.warning(
+                    "Redis is full (maxmemory). Nothing is lost: the crawl waits, or goes on "
+                    "only as far as that frees memory. Run a consumer or raise maxmemory"
+                )
+            self.memory_full, self._full_at = True, time.monotonic()
+            reply = await self._sync_when_full(self._script_keys, [packed, "full"])
+        # Memory hovers around the limit while it drains, so wait before calling it over.
+        if self.memory_full and time.monotonic() - self._full_at > 3:
+            self.memory_full = False
+            logger.info("Redis has free memory again")
+        return unpack(reply)
+
+    async def _persist(self, attempt: Callable[[], Awaitable[Any]]) -> Any:
+        while True:
+            try:
+                result = await attempt()
+            except (RedisError, OSError) as error:
+                cause = redact(str(error))
+                if not is_outage(error):
+                    raise FleetError(f"Redis at {self.address} refused a call: {cause}") from None
+                if self.away_since is None:
+                    self.away_since = time.monotonic()
+                    logger.warning("Redis at %s is away (%s). Waiting for it", self.address, cause)
+                await asyncio.sleep(RECONNECT_INTERVAL)
+            else:
+                if self.away_since is not None:
+                    logger.warning("Redis is back after %.1f s", time.monotonic() - self.away_since)
+                    self.away_since = None
+                return result
+
+    def _set_clock(self, reply: dict[str, Any]) -> None:
+        # A reply is always somewhat late, so the largest offset is the truest. A much smaller
+        # one means that the clock itself has changed.
+        offset = reply["now"] / 1000 - time.monotonic()
+        if not self._clock_offset - 60 < offset <= self._clock_offset:
+            self._clock_offset = offset
+
+    def _refuse_if_unfit(self, reply: dict[str, Any]) -> None:
+        refuse_newer_format(reply, self.keys)
+        if reply.get("wiped"):
+            raise FleetError(
+                f"The crawl state of {self.keys.name} has vanished from Redis (FLUSHDB, fleet "
+                "reset, or a restart without persistence). Its queue is lost: seed it again"
+            )
+        if "wrong_type" in reply:
+            key, found, expected = (part.decode() for part in reply["wrong_type"])
+            raise FleetError(
+                f"The Redis key {key} is a {found}, but these settings need a {expected}. "
+                "Rename the key, or change the settings to match"
+            )
+        if "conflict" in reply:
+            what, theirs = (part.decode() for part in reply["conflict"])
+            if theirs.startswith("["):
+                theirs = f"a Bloom filter with a first capacity of {theirs[2:].split(',')[0]}"
+            raise FleetError(
+                f"This node's {what} differs from that of the crawl in Redis ({theirs}). Match "
+                f"{_SETTINGS_BEHIND[what]}, or stop the nodes and run `fleet restart "
+                f"{self.keys.spider}`"
+            )
+
+    def _explain(self, reply: dict[str, Any]) -> None:
+        logger.info("Node %s joined run %d on %s", self.name, reply["run"], self.address)
+        if reply["kept_filter"]:
+            logger.warning(
+                "Run %d had finished, and SCHEDULER_PERSIST keeps its filter: only new links "
+                "will be followed. To crawl everything again, run `fleet restart %s`",
+                reply["run"],
+                self.keys.spider,
+            )
+        if reply["policy_changed"]:
+            logger.warning("This node's limits differ from the other nodes', and now hold for all")

@@ -1,0 +1,148 @@
+"""How a crawl stands in Redis, read in one call whose cost does not depend on its size."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from scrapy_fleet.frontier.bloom import BLOCK_BYTES, estimate_error
+from scrapy_fleet.frontier.control import refuse_newer_format
+from scrapy_fleet.frontier.scripts import run_script
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+    from scrapy_fleet.frontier.keys import Keys
+
+# Upper bounds, in seconds. The hash also has a field "sum", in milliseconds.
+LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, math.inf)
+GONE_STATES = ("dead", "stopped", "finished")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    state: str  # idle, running, paused or finished
+    now: float  # seconds, by Redis's clock, like the other times
+    run: int
+    run_started: float
+    finished_at: float | None
+    seeds: int  # not yet taken by a node
+    queued: int
+    parked: int
+    retrying: int
+    in_flight: int  # leased
+    done: int
+    failed: int
+    failed_causes: dict[str, int]
+    items: int  # pushed in this run
+    admitted: int  # pages queued in this run, seeds included
+    seeds_queued: int
+    repeats: int  # requests that the filter refused
+    over_cap: int  # requests that a page cap refused
+    memo_bytes: int
+    policy: dict[str, Any]  # see Policy.for_join
+    filter: dict[str, Any]
+    nodes: list[dict[str, Any]]  # as in crawler:stats, with name and heartbeat_age
+    busy_hosts: list[dict[str, Any]]  # see snapshot.lua
+    busy_host_count: int
+    troubled_hosts: list[dict[str, Any]]
+    troubled_host_count: int
+    latency_counts: list[int]  # one a bucket, not cumulative
+    latency_sum: float
+
+    @property
+    def pending(self) -> int:
+        return self.seeds + self.queued + self.parked + self.retrying
+
+    @property
+    def live_nodes(self) -> list[dict[str, Any]]:
+        return [node for node in self.nodes if node["state"] not in GONE_STATES]
+
+
+def read_snapshot(client: Redis, keys: Keys, hosts: int = 10) -> Snapshot:
+    reply = run_script(client, keys, "snapshot", {"hosts": hosts}, flags="no-writes")
+    refuse_newer_format(reply, keys)
+    stored = {field.decode(): value for field, value in dict(reply["state"]).items()}
+
+    def count(field: str) -> int:
+        return int(stored.get(field, 0))
+
+    policy = json.loads(stored.get("policy", "{}"))
+    failed, latency = reply["failed"], _counts(reply["latency"])
+    queued = reply["queued"] + reply["deferred"]
+    left = reply["seeds"] + queued + reply["delayed"] + count("parked") + count("leased")
+    has_worked = count("admitted") + failed > 0
+    if has_worked and not left and count("dry_since"):
+        state = "finished"
+    elif count("paused"):
+        state = "paused"
+    else:
+        state = "running" if left or has_worked else "idle"
+    return Snapshot(
+        state=state,
+        now=reply["now"] / 1000,
+        run=count("run"),
+        run_started=count("run_started") / 1000,
+        finished_at=count("dry_since") / 1000 if state == "finished" else None,
+        seeds=reply["seeds"],
+        queued=queued,
+        parked=count("parked"),
+        retrying=reply["delayed"],
+        in_flight=count("leased"),
+        done=count("done"),
+        failed=failed,
+        failed_causes=_counts(reply["causes"]),
+        items=count("items"),
+        admitted=count("admitted"),
+        seeds_queued=count("seeds_queued"),
+        repeats=count("repeats"),
+        over_cap=count("over_cap"),
+        memo_bytes=count("memo_bytes"),
+        policy=policy,
+        filter=_describe_filter(stored),
+        nodes=sorted(
+            (_describe_node(*node, policy["node_timeout"]) for node in reply["nodes"]),
+            key=lambda node: node["name"],
+        ),
+        busy_hosts=_hosts(reply["busy_hosts"]),
+        busy_host_count=reply["busy_count"],
+        troubled_hosts=_hosts(reply["troubled_hosts"]),
+        troubled_host_count=reply["troubled_count"],
+        latency_counts=[latency.get(str(index), 0) for index in range(len(LATENCY_BUCKETS))],
+        latency_sum=latency.get("sum", 0) / 1000,
+    )
+
+
+def _counts(flat: list[bytes]) -> dict[str, int]:
+    return {name.decode(): int(count) for name, count in zip(flat[::2], flat[1::2], strict=True)}
+
+
+def _hosts(described: bytes) -> list[dict[str, Any]]:
+    return list(json.loads(described.decode(errors="replace")))  # cjson writes [] as {}
+
+
+def _describe_node(name: bytes, age: int, stats: bytes, timeout: float) -> dict[str, Any]:
+    node = {"name": name.decode(), **json.loads(stats), "heartbeat_age": age / 1000}
+    # Only a live node marks others in Redis, and there may be none.
+    if age > timeout and node["state"] not in GONE_STATES:
+        node["state"] = "dead"
+    return node
+
+
+def _describe_filter(stored: dict[str, Any]) -> dict[str, Any]:
+    seen, plan = int(stored.get("seen", 0)), stored.get("filter", b"")
+    described = {"kind": "exact", "seen": seen, "losses": int(stored.get("filter_losses", 0))}
+    if not plan.startswith(b"["):
+        return described | {"kind": plan.decode() or "none"}
+    layers = json.loads(plan)[: stored["layers"]]
+    capacity = sum(urls for urls, _ in layers)
+    return described | {
+        "kind": "bloom",
+        "layers": len(layers),
+        "capacity": capacity,
+        "fill": seen / capacity,
+        "bytes": sum(blocks for _, blocks in layers) * BLOCK_BYTES,
+        "error_rate": estimate_error(layers, len(layers), stored["layer_fill"]),
+    }

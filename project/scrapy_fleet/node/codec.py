@@ -1,0 +1,178 @@
+"""Turns a request into scrapy-redis's dict, without its default fields, and back."""
+
+from __future__ import annotations
+
+import inspect
+import pickle
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from scrapy import Request
+
+from scrapy_fleet.download.errors import Refused
+from scrapy_fleet.node.config import number
+from scrapy_fleet.node.pickles import PickleLoader
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from scrapy import Spider
+    from scrapy.settings import BaseSettings
+
+PUBLIC_ONLY = "fleet_public_only"
+
+_JSON_MODULES = {"json", "simplejson", "ujson", "orjson"}
+_FRAME = pickle.FRAME[0]
+
+
+class Codec:
+    def __init__(self, spider: Spider, settings: BaseSettings) -> None:
+        self._spider = spider
+        self._names: dict[object, str] = {}
+        self._max_bytes = int(number(settings, "FLEET_MAX_REQUEST_BYTES", 16 * 2**20, 1, 2**28))
+        self._pickles = PickleLoader(
+            [type(spider).__module__, *settings.getlist("SPIDER_MODULES")],
+            settings.getlist("FLEET_PICKLE_ALLOW"),
+        )
+        serializer = settings.get("SCHEDULER_SERIALIZER")
+        if isinstance(serializer, str):
+            serializer = import_module(serializer)
+        name = getattr(serializer, "__name__", "")
+        self._serializer = None if name in ("pickle", "scrapy_redis.picklecompat") else serializer
+        self._text_only = name in _JSON_MODULES
+
+    def encode(self, request: Request) -> bytes:
+        try:
+            payload = self._dumps(request)
+        except Refused:
+            raise
+        except Exception as error:
+            detail = f"{_culprit(request)}{type(error).__name__}: {error}"
+            raise Refused("cannot be serialised", detail) from None
+        if len(payload) > self._max_bytes:
+            detail = f"{len(payload):,} bytes is over FLEET_MAX_REQUEST_BYTES"
+            raise Refused("request too large", detail)
+        return payload
+
+    def fields(self, payload: bytes) -> dict[str, Any]:
+        try:
+            fields = (self._serializer or self._pickles).loads(payload)
+            if isinstance(fields["url"], str):
+                return _to_bytes(fields) if fields.pop("_latin1", False) else dict(fields)
+            raise TypeError("its url is not text")
+        except Exception as error:
+            raise Refused("cannot be read", f"{type(error).__name__}: {error}") from None
+
+    def build(self, fields: dict[str, Any]) -> Request:
+        """Makes the request from what `fields` gave."""
+        kind = self._request_class(fields["_class"]) if "_class" in fields else Request
+        arguments = {name: value for name, value in fields.items() if name in kind.attributes}
+        for role in "callback", "errback":
+            if arguments.get(role):
+                arguments[role] = self.method(arguments[role])
+        try:
+            meta = arguments.get("meta") or {}
+            # The URL was escaped when the request was first made.
+            arguments["meta"] = {"verbatim_url": True, **meta}
+            request = kind(**arguments)
+        except Exception as error:
+            raise Refused("cannot be read", f"{type(error).__name__}: {error}") from None
+        if "verbatim_url" not in meta:
+            request.meta.pop("verbatim_url", None)
+        if "_p" in fields:
+            request.meta[PUBLIC_ONLY] = True
+        return request
+
+    def method(self, name: object) -> Callable[..., Any]:
+        found = getattr(self._spider, name, None) if isinstance(name, str) else None
+        if not inspect.ismethod(found) or str(name).startswith("__"):
+            raise Refused("unknown callback", f"the spider has no method {name!r}")
+        return found
+
+    def _dumps(self, request: Request) -> bytes:
+        callbacks = {
+            role: self._name_of(role, callback)
+            for role, callback in (("callback", request.callback), ("errback", request.errback))
+            if callback is not None
+        }
+        if self._serializer is not None:
+            fields = request.to_dict(spider=self._spider)
+            dumped = self._serializer.dumps(_to_text(fields) if self._text_only else fields)
+            return dumped.encode() if isinstance(dumped, str) else bytes(dumped)
+        if type(request) is Request:
+            fields = _without_defaults(request) | callbacks
+        else:
+            fields = request.to_dict(spider=self._spider)
+        payload = pickle.dumps(fields, 4)
+        # A frame only helps to read from a file, and costs 9 bytes in every entry.
+        return payload[:2] + payload[11:] if payload[2] == _FRAME else payload
+
+    def _name_of(self, role: str, callback: Callable[..., Any]) -> str:
+        function = getattr(callback, "__func__", None)
+        if function not in self._names:
+            for name in dir(type(self._spider)) + list(vars(self._spider)):
+                found = inspect.getattr_static(self._spider, name, None)
+                if function is not None and function is getattr(found, "__func__", found):
+                    self._names[function] = name
+                    break
+            else:
+                raise Refused(
+                    "cannot be serialised",
+                    f"its {role} {getattr(callback, '__qualname__', type(callback).__name__)} is "
+                    "not a method of the spider. Use a method, and pass values in cb_kwargs",
+                )
+        return self._names[function]
+
+    def _request_class(self, path: object) -> type[Request]:
+        module, _, name = str(path).rpartition(".")
+        kind = self._pickles.find_class(module, name)
+        if kind is None or not issubclass(kind, Request):
+            raise Refused("cannot be read", f"{path} is not a request class of this project")
+        return kind
+
+
+def _without_defaults(request: Request) -> dict[str, Any]:
+    fields: dict[str, Any] = {"url": request.url}
+    if meta := request.meta:
+        if meta.get(PUBLIC_ONLY):  # nearly every request has it, so it gets a short name
+            fields["_p"] = True
+            meta = {key: value for key, value in meta.items() if key != PUBLIC_ONLY}
+        fields["meta"] = meta
+    if headers := request.headers:
+        fields["headers"] = {
+            name: values[0] if len(values) == 1 else values for name, values in dict.items(headers)
+        }
+    for name in "body", "cookies", "cb_kwargs", "flags", "priority", "dont_filter":
+        if value := getattr(request, name):
+            fields[name] = value
+    if request.method != "GET":
+        fields["method"] = request.method
+    if request.encoding != "utf-8":
+        fields["encoding"] = request.encoding
+    return fields
+
+
+def _culprit(request: Request) -> str:
+    for part in "meta", "cb_kwargs":
+        for key, value in getattr(request, part).items():
+            try:
+                pickle.dumps(value)
+            except Exception:
+                return f"{part}[{key!r}] holds a {type(value).__name__}; pass plain data. "
+    return ""
+
+
+def _to_text(fields: dict[str, Any]) -> dict[str, Any]:
+    headers = {
+        name.decode("latin-1"): [value.decode("latin-1") for value in values]
+        for name, values in fields["headers"].items()
+    }
+    return fields | {"headers": headers, "body": fields["body"].decode("latin-1"), "_latin1": True}
+
+
+def _to_bytes(fields: dict[str, Any]) -> dict[str, Any]:
+    headers = {
+        name.encode("latin-1"): [value.encode("latin-1") for value in values]
+        for name, values in fields["headers"].items()
+    }
+    return fields | {"headers": headers, "body": fields["body"].encode("latin-1")}

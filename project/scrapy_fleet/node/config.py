@@ -1,0 +1,162 @@
+"""Reads Scrapy's, scrapy-redis's and the fleet's settings into the frontier's terms."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import TYPE_CHECKING, Any
+
+from scrapy.settings import SETTINGS_PRIORITIES
+from scrapy_redis import defaults
+
+from fleet_consumer.errors import FleetError
+from fleet_consumer.redis_link import RedisAddress
+from scrapy_fleet.frontier.keys import Keys, qualify
+from scrapy_fleet.frontier.policy import Policy
+
+if TYPE_CHECKING:
+    from scrapy import Spider
+    from scrapy.settings import BaseSettings
+
+UNLIMITED = 10_000  # stands in for a concurrency of 0, which to Scrapy means no limit
+
+_QUEUE_KINDS = {
+    "FifoQueue": "fifo",
+    "SpiderQueue": "fifo",
+    "PriorityQueue": "priority",
+    "SpiderPriorityQueue": "priority",
+    "LifoQueue": "lifo",
+    "SpiderStack": "lifo",
+}
+
+
+def is_set(settings: BaseSettings, name: str) -> bool:
+    """Whether the project chose this setting, rather than Scrapy or an add-on."""
+    return (settings.getpriority(name) or 0) > SETTINGS_PRIORITIES["addon"]
+
+
+def path_of(component: Any) -> str:
+    if isinstance(component, str):
+        return component
+    return f"{component.__module__}.{component.__qualname__}"
+
+
+def number(
+    settings: BaseSettings, name: str, default: float, least: float = 0, most: float = math.inf
+) -> float:
+    try:
+        value = settings.getfloat(name, default)
+    except (TypeError, ValueError):
+        value = math.nan
+    if not least <= value <= most:
+        bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise FleetError(f"{name} must be a number, {bounds}, not {settings.get(name)!r}")
+    return value
+
+
+def redis_address(settings: BaseSettings) -> RedisAddress:
+    params = settings.getdict("REDIS_PARAMS")
+    params.pop("redis_cls", None)  # a blocking client: only the spider's own `server` uses it
+    url = settings.get("REDIS_URL") or params.pop("url", None)
+    params.pop("url", None)
+    for name in "host", "port", "db":
+        if value := settings.get(f"REDIS_{name.upper()}"):
+            params[name] = value
+    if not url and not {"host", "port", "unix_socket_path"} & params.keys():
+        url = os.environ.get("REDIS_URL")
+    if not url:
+        host = params.pop("host", "localhost")
+        url = f"redis://{f'[{host}]' if ':' in host else host}:{params.pop('port', 6379)}"
+    return RedisAddress(url, params)
+
+
+def _key(settings: BaseSettings, spider: Spider, template: str) -> str:
+    name = template % {"spider": spider.name, "name": spider.name}
+    return qualify(name, settings.get("FLEET_NAMESPACE") or "")
+
+
+def read_keys(settings: BaseSettings, spider: Spider) -> Keys:
+    seeds = getattr(spider, "redis_key", None)
+    if not seeds or seeds == defaults.START_URLS_KEY:
+        seeds = settings.get("REDIS_START_URLS_KEY") or defaults.START_URLS_KEY
+    requests = settings.get("SCHEDULER_QUEUE_KEY") or defaults.SCHEDULER_QUEUE_KEY
+    seed_kind = "list"
+    if settings.getbool("REDIS_START_URLS_AS_SET"):
+        seed_kind = "set"
+    elif settings.getbool("REDIS_START_URLS_AS_ZSET"):
+        seed_kind = "zset"
+    return Keys(
+        spider.name,
+        settings.get("FLEET_NAMESPACE") or "",
+        seeds=_key(settings, spider, seeds),
+        requests=_key(settings, spider, requests),
+        items=_key(settings, spider, settings.get("REDIS_ITEMS_KEY") or defaults.PIPELINE_KEY),
+        seed_kind=seed_kind,
+    )
+
+
+def _queue_kind(settings: BaseSettings) -> str:
+    path = path_of(settings.get("SCHEDULER_QUEUE_CLASS") or defaults.SCHEDULER_QUEUE_CLASS)
+    module, _, name = path.rpartition(".")
+    if not module.startswith("scrapy_redis") or name not in _QUEUE_KINDS:
+        raise FleetError(
+            f"SCHEDULER_QUEUE_CLASS is {path}. The fleet's queue runs inside Redis, so it must be "
+            "scrapy_redis.queue.FifoQueue, PriorityQueue or LifoQueue"
+        )
+    return _QUEUE_KINDS[name]
+
+
+def _jitter(settings: BaseSettings) -> float:
+    old, new = "RANDOMIZE_DOWNLOAD_DELAY", "DOWNLOAD_DELAY_JITTER"
+    if (settings.getpriority(old) or 0) > (settings.getpriority(new) or 0):
+        return 0.5 * settings.getbool(old)
+    return number(settings, new, 0.5)
+
+
+def _slots(settings: BaseSettings) -> dict[str, dict[str, float]]:
+    slots = {}
+    for host, given in settings.getdict("DOWNLOAD_SLOTS").items():
+        limits = {"jitter": 0.5 * given["randomize_delay"]} if "randomize_delay" in given else {}
+        for name in {"concurrency", "delay", "jitter"} & given.keys():
+            least = 1 if name == "concurrency" else 0
+            if not isinstance(given[name], int | float) or not least <= given[name] < math.inf:
+                raise FleetError(f"DOWNLOAD_SLOTS: the {name} of {host} must be at least {least}")
+            limits[name] = given[name]
+        slots[str(host)] = limits
+    return slots
+
+
+def read_policy(settings: BaseSettings, spider: Spider, fingerprint: str) -> Policy:
+    filter_kind = str(settings.get("FLEET_DUPEFILTER", "bloom")).lower()
+    if filter_kind not in ("bloom", "exact"):
+        raise FleetError(f"FLEET_DUPEFILTER must be bloom or exact, not {filter_kind!r}")
+    old_filter = settings.get("SCHEDULER_DUPEFILTER_KEY") or defaults.SCHEDULER_DUPEFILTER_KEY
+    per_host = number(settings, "CONCURRENT_REQUESTS_PER_IP", 0) or number(
+        settings, "CONCURRENT_REQUESTS_PER_DOMAIN", 8
+    )
+    return Policy(
+        queue=_queue_kind(settings),
+        exact_filter=filter_kind == "exact",
+        bloom_capacity=int(number(settings, "FLEET_BLOOM_CAPACITY", 1e7, 100, 1e10)),
+        bloom_error_rate=number(settings, "FLEET_BLOOM_ERROR_RATE", 1e-6, 1e-12, 0.1),
+        fingerprint=fingerprint,
+        # scrapy-redis ignores REQUEST_FINGERPRINTER_CLASS, but not its own subclasses.
+        old_fingerprint=fingerprint if fingerprint.startswith("filter:") else "scrapy-redis",
+        old_filter_key=_key(settings, spider, old_filter),
+        persist=settings.getbool("SCHEDULER_PERSIST"),
+        flush_on_start=settings.getbool("SCHEDULER_FLUSH_ON_START"),
+        concurrency=int(per_host) or UNLIMITED,
+        delay=number(settings, "DOWNLOAD_DELAY", 0, most=86400),
+        jitter=_jitter(settings),
+        slots=_slots(settings),
+        adaptive=settings.getbool("AUTOTHROTTLE_ENABLED"),
+        robots=settings.getbool("ROBOTSTXT_OBEY"),
+        give_up=number(settings, "FLEET_HOST_GIVE_UP", 300, 1, 1e9),
+        max_rate=number(settings, "FLEET_MAX_REQUESTS_PER_SECOND", 0, most=1e9),
+        max_pages=int(number(settings, "FLEET_MAX_PAGES", 0, most=1e13)),
+        max_host_pages=int(number(settings, "FLEET_MAX_PAGES_PER_HOST", 0, most=1e13)),
+        max_items=int(number(settings, "FLEET_MAX_BUFFERED_ITEMS", 1e6, most=1e13)),
+        max_memo_bytes=int(number(settings, "FLEET_MAX_MEMO_BYTES", 256 * 2**20, most=1e13)),
+        node_timeout=number(settings, "FLEET_NODE_TIMEOUT", 15, 1, 86400),
+        prune_after=number(settings, "FLEET_PRUNE_NODES_AFTER", 300, most=1e9),
+    )

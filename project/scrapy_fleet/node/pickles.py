@@ -1,0 +1,77 @@
+"""Unpickles queued requests through an allow-list. Redis still needs a password."""
+
+from __future__ import annotations
+
+import enum
+import io
+import pickle
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from itemadapter import ItemAdapter
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+_PLAIN_DATA = {
+    "builtins": "set frozenset bytearray complex list dict tuple int float str",
+    "collections": "OrderedDict defaultdict deque Counter",
+    "datetime": "date datetime time timedelta timezone",
+    "decimal": "Decimal",
+    "fractions": "Fraction",
+    "uuid": "UUID",
+    "pathlib": "Path PosixPath PurePosixPath",
+    "pathlib._local": "Path PosixPath PurePosixPath",
+    "urllib.parse": "ParseResult SplitResult",
+    "scrapy.link": "Link",
+    "scrapy.http.headers": "Headers",
+}
+
+
+class PickleLoader:
+    def __init__(self, project_modules: Iterable[str], also_allowed: Iterable[str]) -> None:
+        self._packages = {module.partition(".")[0] for module in project_modules}
+        self._allowed = {
+            f"{module}.{name}" for module, names in _PLAIN_DATA.items() for name in names.split()
+        } | set(also_allowed)
+        loader = self
+
+        class Unpickler(pickle.Unpickler):
+            def find_class(self, module: str, name: str) -> Any:
+                return loader._find_data_class(module, name)
+
+        self._unpickler = Unpickler
+
+    def loads(self, payload: bytes) -> Any:
+        return self._unpickler(io.BytesIO(payload)).load()
+
+    def find_class(self, module: str, name: str) -> type | None:
+        """A class that is loaded already or is the project's: naming it runs no foreign code."""
+        package = module.partition(".")[0]
+        if package in sys.stdlib_module_names and package != "__main__":
+            return None
+        if module not in sys.modules and package in self._packages:
+            import_module(module)
+        found: Any = sys.modules.get(module)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return found if isinstance(found, type) and found.__module__ == module else None
+
+    def _find_data_class(self, module: str, name: str) -> Any:
+        if f"{module}.{name}" in self._allowed:
+            found: Any = import_module(module)
+            for part in name.split("."):
+                found = getattr(found, part)
+            return found
+        kind = self.find_class(module, name)
+        if kind and (
+            (ItemAdapter.is_item_class(kind) and not issubclass(kind, dict))
+            or issubclass(kind, enum.Enum)
+            or (issubclass(kind, tuple | dict) and module.partition(".")[0] in self._packages)
+        ):
+            return kind
+        raise pickle.UnpicklingError(
+            f"{module}.{name} is not an item class or plain data. To allow it in meta and "
+            "cb_kwargs, list it in FLEET_PICKLE_ALLOW"
+        )

@@ -1,0 +1,34 @@
+"""Puts items in the node's log, from where they reach `<spider>:items` with their page's ack."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+from itemadapter import ItemAdapter
+from scrapy.utils.misc import load_object
+
+from scrapy_fleet.node.api import node_of
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+
+class ItemPipeline:
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        serializer = crawler.settings.get("REDIS_ITEMS_SERIALIZER")
+        self._serialize = load_object(serializer) if serializer else None
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def process_item(self, item: Any) -> Any:
+        outbox = node_of(self._crawler).outbox
+        if self._serialize is None:
+            outbox.add_item(item if type(item) is dict else dict(ItemAdapter(item)))
+        else:
+            # The project's readers expect exactly what its serialiser writes.
+            data = self._serialize(item)
+            outbox.add_encoded_item(data.encode() if isinstance(data, str) else data)
+        return item

@@ -1,0 +1,115 @@
+"""The scheduler that Scrapy builds. It starts the node, and says when the spider may close."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+from time import monotonic
+from typing import TYPE_CHECKING, Self
+
+from scrapy import signals
+from scrapy.core.scheduler import BaseScheduler
+from scrapy.exceptions import DontCloseSpider
+from scrapy.utils.defer import deferred_from_coro
+
+from fleet_consumer.errors import FleetError
+from scrapy_fleet.node.api import NodeView, register
+from scrapy_fleet.node.config import number
+from scrapy_fleet.node.node import Node
+from scrapy_fleet.node.redaction import redact_logs
+from scrapy_fleet.node.seam import exit_with_error, skip_start
+
+if TYPE_CHECKING:
+    from scrapy import Request, Spider
+    from scrapy.crawler import Crawler
+    from twisted.internet.defer import Deferred
+
+logger = logging.getLogger(__name__)
+
+GC_YOUNG_THRESHOLD = 10_000
+
+
+class Scheduler(BaseScheduler):
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._node: Node | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._error: FleetError | None = None
+        self._opened_at = monotonic()
+        self._max_idle: float | None = None  # None: exit when dry. 0: wait for ever
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def open(self, spider: Spider) -> None:
+        crawler, settings = self._crawler, self._crawler.settings
+        redact_logs()
+        try:
+            if getattr(spider, "redis_key", None) and not settings.getbool("FLEET_EXIT_WHEN_DONE"):
+                own = getattr(spider, "max_idle_time", None)
+                self._max_idle = float(own or number(settings, "MAX_IDLE_TIME_BEFORE_CLOSE", 0))
+            self._node = Node(crawler, spider)
+            register(crawler, NodeView(crawler, self._node))
+        except FleetError as error:
+            self._error = error
+            skip_start(crawler)
+        crawler.signals.connect(self._engine_started, signals.engine_started)
+        crawler.signals.connect(self._spider_idle, signals.spider_idle)
+
+    def close(self, reason: str) -> Deferred[None]:
+        return deferred_from_coro(self._leave(reason))
+
+    def has_pending_requests(self) -> bool:
+        return self._node is None or self._node.has_work
+
+    def enqueue_request(self, request: Request) -> bool:
+        return self._node is not None and self._node.outbox.add_request(request)
+
+    def next_request(self) -> None:
+        """The node starts its leases itself: see `seam.py`."""
+
+    def _engine_started(self) -> None:
+        # What exists by now lives as long as the process, and pages make few cycles.
+        gc.freeze()
+        gc.set_threshold(max(GC_YOUNG_THRESHOLD, gc.get_threshold()[0]))
+        self._task = asyncio.create_task(self._run())
+
+    async def _run(self) -> None:
+        try:
+            if self._error is not None:
+                raise self._error
+            assert self._node is not None
+            await self._node.run()
+        except Exception as error:
+            logger.critical("%s", error, exc_info=not isinstance(error, FleetError))
+            exit_with_error(self._crawler)
+            self._task = None
+            while not self._crawler.engine.running and self._crawler.crawling:
+                await asyncio.sleep(0.01)
+            if self._crawler.engine.spider is not None:
+                await self._crawler.engine.close_spider_async(reason="fleet_error")
+
+    async def _leave(self, reason: str) -> None:
+        node, task = self._node, self._task
+        if node is None:
+            return
+        if task is not None:
+            node.leave("finished" if reason == "finished" else "stopped")
+            deadline = monotonic() + node.shutdown_timeout
+            while not task.done() and monotonic() < deadline:
+                await asyncio.wait([task], timeout=0.1)
+                away_since = node.session.away_since
+                if away_since and (monotonic() - away_since > 5 or not node.session.incarnation):
+                    break
+            if task.cancel() and node.session.incarnation:
+                logger.warning("Leaving without Redis: other nodes will take over the leases")
+        await node.session.redis.aclose()
+
+    def _spider_idle(self) -> None:
+        if self._max_idle is None or self._node is None:
+            return
+        idle = min(self._node.dry_for or 0, monotonic() - self._opened_at)
+        if not self._max_idle or idle < self._max_idle:
+            raise DontCloseSpider

@@ -1,0 +1,58 @@
+"""The node's field in `crawler:stats`."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import socket
+import time
+from collections import deque
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+if TYPE_CHECKING:
+    from scrapy.statscollectors import StatsCollector
+
+    from scrapy_fleet.frontier.keys import Keys
+
+RATE_SAMPLES = 6  # one a second
+
+
+class NodeStats:
+    def __init__(self, keys: Keys, stats: StatsCollector) -> None:
+        self._keys = keys
+        self._stats = stats
+        self._host = socket.gethostname()
+        self._process = psutil.Process()
+        self._samples: deque[tuple[float, int, float]] = deque(maxlen=RATE_SAMPLES)
+        # Containers can share a host name and a process id.
+        self.name = f"{keys.name}:{self._host}:{os.getpid()}:{secrets.token_hex(2)}"
+
+    def process_age(self) -> float:
+        return time.time() - self._process.create_time()
+
+    def to_json(self, now: int, pages: int, state: str, **fields: Any) -> str:
+        self._samples.append((time.monotonic(), pages, time.process_time()))
+        seconds, handled, cpu = (
+            last - first for first, last in zip(self._samples[0], self._samples[-1], strict=True)
+        )
+        return json.dumps(
+            {
+                "spider": self._keys.name,
+                "host": self._host,
+                "state": state,  # roster.lua rewrites this field in place
+                "heartbeat": datetime.fromtimestamp(now / 1e6, UTC).isoformat(timespec="seconds"),
+                "pages": pages,
+                "items": self._stats.get_value("item_scraped_count", 0),
+                "errors": self._stats.get_value("fleet/failed", 0),
+                "pages_per_second": round(handled / seconds, 1) if seconds else 0,
+                **fields,
+                "cpu_percent": round(100 * cpu / seconds) if seconds else 0,
+                "memory_mb": round(self._process.memory_info().rss / 2**20),
+                "pid": os.getpid(),
+            },
+            separators=(",", ":"),
+        )
