@@ -136,6 +136,12 @@ async def test_untidy_responses(either, origin):
         b"HTTP/1.1 103 Hints\r\nX-A: early\r\n\r\n" + page(b"ok", b"X-A: 1 2"),
         page(b"ok", b"X-A: 1\r\n 2"),
         page(b"ok", b"no colon here", b"X-A: 1 2"),
+        page(b"ok", b"X-B: a\0b", b"X-A: 1 2"),
+        page(b"ok", b"X-B: a\rb", b"X-A: 1 2"),
+        page(b"ok", b"Location: /a", b"Location: /b", b"X-A: 1 2"),
+        page(b"ok", b"X-A: 1 2").replace(b"HTTP/1.1", b"HTTP/1.2"),
+        page(b"ok", b"X-A: 1 2").replace(b"Length: 2", b"Length: 2, 2"),
+        chunked(b"ok", headers=b"Content-Length: 99999999999\r\nX-A: 1 2\r\n"),
         b"HTTP/1.1 200\nContent-Length: 2\nX-A: 1 2\n\nok",
         chunked(b"ok", headers=b"X-A: 1 2\r\n", end=b"0\r\nX-A: trailer\r\n\r\n"),
     ]:

@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 _E_HTTP2_STREAM = 92
 _CUT_SHORT = (pycurl.E_PARTIAL_FILE, pycurl.E_RECV_ERROR, pycurl.E_HTTP2, _E_HTTP2_STREAM)
+_UNTIDY = ("without colon", "in header", "Multiple Location", "HTTP/1 subversion")
 _ip_address = lru_cache(maxsize=4096)(ip_address)
 _class_for_type = lru_cache(maxsize=256)(responsetypes.from_content_type)
 
@@ -214,9 +215,9 @@ class CurlDownloadHandler(BaseDownloadHandler):
 
 
 def _only_scrapy_can_read(request: Request, message: str, proxy: str) -> bool:
-    """libcurl rejects a header line without a colon. Browsers and Scrapy skip the line."""
+    """Whether libcurl rejected untidy headers that Scrapy accepts, and asking again is safe."""
     return (
-        "without colon" in message
+        any(complaint in message for complaint in _UNTIDY)
         and request.method in ("GET", "HEAD")
         and not proxy.startswith("socks")
     )

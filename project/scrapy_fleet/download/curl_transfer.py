@@ -117,8 +117,9 @@ class Transfer:
         dict.update(self.headers, fields)
         if self.request.method == "HEAD" or self.status in (204, 304):
             self.length = 0
-        elif (length := fields.get(b"Content-Length")) and length[0].isdigit():
-            self.length = int(length[0][-20:])
+        elif b"Content-Length" in fields and b"Transfer-Encoding" not in fields:
+            length = fields[b"Content-Length"][0].partition(b",")[0]
+            self.length = int(length[-20:]) if length.isdigit() else None
         if self.non_html_size:
             kind = fields.get(b"Content-Type", (b"",))[-1]
             if not kind or self.status // 100 != 2 or kind.lower().startswith(_HTML):
