@@ -1,0 +1,44 @@
+"""Checks for the `-a NAME=VALUE` arguments of the built-in spiders."""
+
+import re
+
+from cssselect import SelectorError
+from parsel import Selector
+
+from fleet_consumer.errors import FleetError
+
+
+class BadArgument(FleetError):
+    """A spider argument that cannot be used."""
+
+
+def pattern(name: str, value: str | None) -> re.Pattern[str] | None:
+    try:
+        return re.compile(value) if value else None
+    except re.error as error:
+        raise BadArgument(f"{name}={value} is not a regular expression: {error}") from None
+
+
+def count(name: str, value: str | int | None, least: int) -> int | None:
+    if value is None:
+        return None
+    if not str(value).strip().isdecimal() or int(value) < least:
+        raise BadArgument(f"{name}={value} must be a whole number, {least} or more")
+    return int(value)
+
+
+def switch(name: str, value: str | bool | None) -> bool | None:
+    if value is None:
+        return None
+    word = str(value).lower()
+    if word not in ("yes", "true", "1", "no", "false", "0"):
+        raise BadArgument(f"{name}={value} must be yes or no")
+    return word in ("yes", "true", "1")
+
+
+def css(name: str, value: str) -> str:
+    try:
+        Selector(text="<p>").css(value)
+    except (SelectorError, ValueError) as error:
+        raise BadArgument(f"{name}={value} is not a CSS selector: {error}") from None
+    return value

@@ -1,0 +1,162 @@
+"""What the built-in spiders share: their scope, their limits and sitemaps."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+from functools import cached_property
+from typing import Any, Self
+
+from scrapy import Request, Spider, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import StopDownload
+from scrapy.http import Headers, HtmlResponse, Response
+from scrapy.http.request import NO_CALLBACK
+
+from scrapy_fleet.download.errors import Refused
+from scrapy_fleet.extract.page import Page
+from scrapy_fleet.extract.sitemap import SitemapError, read_sitemap
+from scrapy_fleet.extract.urls import TRACKING_PARAMETERS, LinkResolver, site_of
+from scrapy_fleet.node.api import NodeView, node_of
+from scrapy_fleet.spiders import arguments
+
+_STOPPED = "download_stopped"
+
+
+class SeedSiteSpider(Spider):
+    """Follows links within the sites of its seeds. A subclass says what a page yields."""
+
+    redis_key = "%(name)s:start_urls"
+    stay_on_seed_sites = True
+    custom_settings: dict[Any, Any] = {"FLEET_ITEM_KEY": ["url"]}
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        allow: str | None = None,
+        deny: str | None = None,
+        max_depth: str | int | None = None,
+        max_pages: str | int | None = None,
+        render: str | None = None,
+        sitemaps: str | bool | None = None,
+        **others: Any,
+    ) -> None:
+        for key in others:
+            # A subclass declares its own arguments as class attributes. Scrapyd passes `_job`.
+            if not key.startswith("_") and not hasattr(type(self), key):
+                raise arguments.BadArgument(f"the spider {self.name} has no argument {key}")
+        super().__init__(name, **others)
+        self._allow = arguments.pattern("allow", allow)
+        self._deny = arguments.pattern("deny", deny)
+        self._render = arguments.pattern("render", render)
+        self._max_depth = arguments.count("max_depth", max_depth, least=0)
+        self._max_pages = arguments.count("max_pages", max_pages, least=1)
+        self._reads_sitemaps = arguments.switch("sitemaps", sitemaps)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Self:
+        try:
+            spider = super().from_crawler(crawler, *args, **kwargs)
+        except arguments.BadArgument as error:  # Scrapy would bury it in a traceback.
+            raise SystemExit(f"scrapy-fleet: {error}") from None
+        spider._configure()
+        return spider
+
+    def _configure(self) -> None:
+        settings = self.settings
+        # In custom_settings this would override the value in a project's settings.py.
+        settings.set("FLEET_MAX_NON_HTML_BYTES", 256 * 1024, "addon")
+        if self._max_depth is None:
+            self._max_depth = settings.getint("DEPTH_LIMIT") or None
+        else:
+            settings.set("DEPTH_LIMIT", self._max_depth, "cmdline")
+        if self._reads_sitemaps is None:
+            # A sitemap puts every page one step from the seed, which would undo a depth limit.
+            self._reads_sitemaps = self._max_depth is None
+        if self._max_pages:
+            settings.set("FLEET_MAX_PAGES", self._max_pages, "cmdline")
+        if self._render:
+            settings.set("FLEET_BROWSER", True, "spider")
+        self._max_links = settings.getint("FLEET_MAX_LINKS", 100_000)
+        self._max_non_html = settings.getint("FLEET_MAX_NON_HTML_BYTES")
+        self.resolver = LinkResolver(
+            settings.getlist("FLEET_TRACKING_PARAMETERS", list(TRACKING_PARAMETERS))
+        )
+        if self._max_non_html and not settings.getbool("FLEET_CURL", True):
+            self.crawler.signals.connect(self._stop_large_file, signals.headers_received)
+
+    @cached_property
+    def node(self) -> NodeView:
+        return node_of(self.crawler)
+
+    def prepare_seed(self, request: Request) -> Request:
+        if (url := self.resolver.clean(request.url)) != request.url:
+            request = request.replace(url=url)
+        if self._render and self._render.search(url):
+            request.meta["playwright"] = True
+        return request
+
+    def handle(self, response: Response) -> Iterable[Any]:
+        """The items and requests of one response."""
+        raise NotImplementedError
+
+    async def parse(self, response: Response) -> AsyncIterator[Any]:
+        if response.meta.get("is_start_request") and self._reads_sitemaps:
+            named = await self.node.sitemaps(response.url)
+            for request in self._sitemap_requests(self.resolver.resolve(response.url, named)):
+                yield request
+        for output in self.handle(response):
+            yield output
+
+    def parse_sitemap(self, response: Response) -> Iterator[Request]:
+        try:
+            is_index, hrefs = read_sitemap(response.body)
+        except SitemapError as error:
+            raise Refused("bad sitemap", str(error)) from None
+        urls = self.resolver.resolve(response.url, hrefs)
+        return self._sitemap_requests(urls) if is_index else self.follow(response, urls)
+
+    def read(self, response: Response) -> Page | None:
+        """The response as a page, or None if it is not HTML."""
+        if not isinstance(response, HtmlResponse) or _STOPPED in response.flags:
+            self.crawler.stats.inc_value("fleet/not_html")
+            return None
+        if "playwright" in response.flags:  # Encoded anew, whatever the page declares.
+            content_type = f"text/html; charset={response.encoding}"
+        else:
+            content_type = (response.headers.get(b"Content-Type") or b"").decode("latin-1")
+        return Page(response.url, response.body, content_type)
+
+    def follow(self, response: Response, urls: list[str]) -> Iterator[Request]:
+        """Requests for those of `urls` that are in scope and not known to be queued."""
+        if self._max_depth is not None and response.meta.get("depth", 0) >= self._max_depth:
+            return
+        allow, deny, render = self._allow, self._deny, self._render
+        for url in self._new_on_site(urls[: self._max_links]):
+            if (allow is None or allow.search(url)) and not (deny and deny.search(url)):
+                yield Request(
+                    url, meta={"playwright": True} if render and render.search(url) else None
+                )
+        if len(urls) > self._max_links:
+            raise Refused(
+                "too many links",
+                f"followed the first {self._max_links} of {len(urls)} (FLEET_MAX_LINKS)",
+            )
+
+    def _new_on_site(self, urls: list[str]) -> list[str]:
+        sites = self.node.seed_sites
+        return [url for url in self.node.unseen(urls) if site_of(url) in sites]
+
+    def _sitemap_requests(self, urls: list[str]) -> Iterator[Request]:
+        for url in self._new_on_site(urls):
+            yield Request(
+                url, self.parse_sitemap, meta={"fleet_any_type": True, "depth_reset": True}
+            )
+
+    def _stop_large_file(self, headers: Headers, body_length: Any, request: Request) -> None:
+        content_type = (headers.get(b"Content-Type") or b"html").lower()
+        if request.callback is NO_CALLBACK:  # Not a page: robots.txt, or a pipeline's file.
+            return
+        if b"html" in content_type or request.meta.get("fleet_any_type"):
+            return
+        # Scrapy gives no number for a body of unknown length, which may be endless.
+        if not isinstance(body_length, int) or body_length > self._max_non_html:
+            raise StopDownload(fail=False)

@@ -1,0 +1,22 @@
+import pytest
+
+from scrapy_fleet.spiders.arguments import BadArgument
+from scrapy_fleet.spiders.product import ProductSpider
+from scrapy_fleet.spiders.site import SiteSpider
+
+
+@pytest.mark.parametrize(
+    ("spider", "arguments", "message"),
+    [
+        (SiteSpider, {"allow": "*.html"}, r"allow=\*\.html is not a regular expression"),
+        (SiteSpider, {"max_depth": "two"}, "max_depth=two must be a whole number, 0 or more"),
+        (SiteSpider, {"max_pages": "0"}, "max_pages=0 must be a whole number, 1 or more"),
+        (SiteSpider, {"sitemaps": "some"}, "sitemaps=some must be yes or no"),
+        (SiteSpider, {"maxpages": "5"}, "the spider site has no argument maxpages"),
+        (ProductSpider, {"price_css": "p >"}, "price_css=p > is not a CSS selector"),
+        (ProductSpider, {"colour_css": "b"}, "has no argument colour_css"),
+    ],
+)
+def test_a_bad_argument_is_named(spider, arguments, message):
+    with pytest.raises(BadArgument, match=message):
+        spider(**arguments)

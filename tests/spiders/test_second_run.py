@@ -1,0 +1,137 @@
+import json
+from collections import Counter
+from pathlib import Path
+
+from scrapy_fleet.spiders.conditional import Memo
+from tests.support.fleet import Fleet
+from tests.support.servers import Nginx, wait_until
+from tests.support.site import Reply, Site, page, redirect
+
+MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")
+
+
+def run_again(fleet, *seeds):
+    fleet.control.restart()
+    fleet.seed(*seeds)
+    wait_until(lambda: not fleet.client.exists(fleet.keys.seeds), what="the seeds to be taken")
+    fleet.wait_finished()
+
+
+def export(fleet, database, *flags):
+    path = fleet.directory / "export.jsonl"
+    fleet.command("export", fleet.spider, "--db", database, "-o", path, *flags)
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_an_unchanged_manual_answers_304_and_keeps_every_row(tmp_path, redis_url):
+    database = f"sqlite:///{tmp_path}/items.db"
+    with Nginx(tmp_path / "nginx", MANUAL) as nginx, Fleet(tmp_path, redis_url) as fleet:
+        fleet.crawl(f"{nginx.url}/index.html")
+        titles = {item["url"]: item["title"] for item in fleet.items()}
+        first = nginx.requests()
+        run_again(fleet, f"{nginx.url}/index.html")
+        second = nginx.requests()[len(first) :]
+        fleet.command("consume", "site", "--db", database, "--drain")
+        rows = export(fleet, database, "--times")
+    paths = {f"/{path.name}" for path in MANUAL.glob("*.html")}
+    assert len(paths) > 1000
+    for requests, status in (first, 200), (second, 304):
+        fetched = Counter(request for request in requests if request[0].endswith(".html"))
+        assert fetched == {(path, status): 1 for path in paths}
+    assert len(rows) == len(paths)
+    assert {row["url"]: row["title"] for row in rows} == titles
+    assert all(row["text"] and row["_last_seen"] > row["_last_changed"] for row in rows)
+
+
+def test_validators_go_only_to_their_own_page(tmp_path, redis_url):
+    today = {"/": page("Home", "/moves", "/flaky", "/edited", "/forgets")}
+    today |= {path: page(path) for path in ("/moves", "/flaky", "/edited", "/forgets", "/new")}
+    etags = {path: f'"{path}"' for path in today}
+    once = {}
+
+    def serve(visit):
+        if visit.path in once or visit.path not in today:
+            return once.pop(visit.path, None)
+        if (etag := etags.get(visit.path)) is None:
+            return today[visit.path]
+        status = 304 if visit.headers.get("If-None-Match") == etag else 200
+        return Reply(today[visit.path].body, status, {"ETag": etag})
+
+    with Site(serve) as site, Fleet(tmp_path, redis_url) as fleet:
+        fleet.crawl(site.url + "/")
+        site.visits.clear()
+        once |= {"/moves": redirect("/new"), "/flaky": Reply(status=500)}
+        etags |= {"/edited": '"2"', "/forgets": None}
+        run_again(fleet, site.url + "/")
+        assert Counter((v.path, v.headers.get("If-None-Match"), v.status) for v in site.pages) == {
+            ("/", '"/"', 304): 1,
+            ("/moves", '"/moves"', 302): 1,
+            ("/new", None, 200): 1,
+            ("/flaky", '"/flaky"', 500): 1,
+            ("/flaky", '"/flaky"', 304): 1,
+            ("/edited", '"/edited"', 200): 1,
+            ("/forgets", '"/forgets"', 200): 1,
+        }
+        run_again(fleet, site.url + "/")
+        latest = {visit.path: visit.headers.get("If-None-Match") for visit in site.pages}
+        assert (latest["/edited"], latest["/forgets"]) == ('"2"', None)
+        assert fleet.failed() == []
+
+
+def test_a_memo_is_only_for_its_own_url():
+    memo = Memo(b'W/"1"', b"", ["http://a.test/1", "http://a.test/2"])
+    assert Memo.unpack(memo.pack("http://a.test/"), "http://a.test/") == memo
+    assert Memo.unpack(memo.pack("http://a.test/"), "http://b.test/") is None
+    assert Memo.unpack(b"junk", "http://a.test/") is None
+
+
+def members_shop(stock):
+    """GBK pages that only a logged-in visitor sees. `stock` is SKU -> (name, price tag)."""
+
+    def gbk(markup):
+        body = f"<meta charset=gbk>{markup}".encode("gbk", "xmlcharrefreplace")
+        return Reply(body, headers={"Content-Type": "text/html"})
+
+    def serve(visit):
+        if visit.path == "/login" and visit.body == b"user=buyer&password=secret":
+            return redirect("/list", Set_Cookie="session=ok; Path=/")
+        if "session=ok" not in visit.headers.get("Cookie", ""):
+            return Reply("Log in first", 404)
+        if visit.path == "/list":
+            return gbk("".join(f"<a href=/item/{sku}?spm=list>商品</a>" for sku in stock))
+        sku = visit.path.removeprefix("/item/")
+        return gbk("<h1>{}</h1><b>{}</b><i>{}</i>".format(*stock[sku], sku))
+
+    return serve
+
+
+def test_two_days_of_a_price_monitor(tmp_path, redis_url, mysql_url):
+    stock = {"A": ("茶壶 🫖", "¥1,299"), "B": ("台灯 💡", "¥89.50"), "C": ("帐篷", "¥450")}
+    selectors = ["-a", "name_css=h1", "-a", "price_css=b", "-a", "sku_css=i"]
+    with Site(members_shop(stock)) as site, Fleet(tmp_path, redis_url, "product_spider") as fleet:
+
+        def exported(*flags):
+            rows = export(fleet, mysql_url, *flags)
+            return sorted((row["sku"], row["name"], row["price"]) for row in rows)
+
+        login = {
+            "url": f"{site.url}/login",
+            "method": "POST",
+            "user": "buyer",
+            "password": "secret",
+        }
+        fleet.crawl(login, nodes=2, arguments=selectors)
+        stock |= {"A": ("茶壶 🫖", "¥1,199.90"), "D": ("耳机 🎧", "¥20")}
+        del stock["C"]
+        run_again(fleet, login)
+        fleet.command("consume", "product_spider", "--db", mysql_url, "--drain", "--history")
+        cheaper, new, gone = (
+            ("A", "茶壶 🫖", "1199.90"),
+            ("D", "耳机 🎧", "20"),
+            ("C", "帐篷", "450"),
+        )
+        assert exported() == [cheaper, ("B", "台灯 💡", "89.50"), gone, new]
+        assert exported("--changed") == [cheaper, new]
+        assert exported("--vanished") == [gone]
+        assert exported("--history") == [("A", "茶壶 🫖", "1299")]
+        assert fleet.failed() == []
