@@ -26,7 +26,7 @@ async def test_chromium_obeys_the_guard_proxies_and_timeouts(connect, origin):
 
         redirect = public.answer(page(b"", b"Location: " + origin.url.encode(), status=302))
         refused, broken, silent, dead_proxy, proxied = await asyncio.gather(
-            client.get(redirect, meta=GUARDED),
+            client.get(redirect, meta=RENDER),
             client.get(f"http://127.0.0.1:{free_port()}/", meta=RENDER),
             client.get(public.answer(), meta=RENDER | {"download_timeout": 1}),
             client.get(url, meta=GUARDED | {"proxy": f"127.0.0.1:{free_port()}"}),

@@ -143,13 +143,25 @@ class _Visit:
         meta = self._request.meta
         browser = page.context.browser
         chromium = browser is None or browser.browser_type.name == "chromium"
-        if self._policy.enabled and meta.get("fleet_public_only") and chromium:
+        if chromium and await self._must_stay_public():
             # Playwright's routes do not see redirects. Chromium's own interception does.
             self._session = await page.context.new_cdp_session(page)
             self._session.on("Fetch.requestPaused", self._screen)
             await self._session.send("Fetch.enable")
         if callback := meta.get("playwright_page_init_callback"):
             await load_object(callback)(page, self._request)
+
+    async def _must_stay_public(self) -> bool:
+        """A seed is not marked yet, but the browser follows its redirects and scripts at once."""
+        meta = self._request.meta
+        if not self._policy.enabled or meta.get("fleet_public_only"):
+            return self._policy.enabled
+        host = urlsplit(self._request.url).hostname or ""
+        try:
+            await self._policy.check_host(host, resolve=not meta.get("proxy"))
+        except Refused:
+            return False
+        return True
 
     async def _screen(self, event: dict[str, Any]) -> None:
         command, arguments = "Fetch.continueRequest", {"requestId": event["requestId"]}

@@ -61,6 +61,7 @@ class CurlDownloadHandler(BaseDownloadHandler):
         self._options = curl_options.common_options(settings, self._idle_timeout)
         self._certificates = Certificates(2 * self._pool_size + 1024)
         self._pools: dict[bool, ConnectionPool] = {}
+        self._has_reactor = settings.getbool("TWISTED_REACTOR_ENABLED")
         self._lenient: HTTP11DownloadHandler | None = None
         # Two schemes with two pools each, and room for everything else.
         _raise_open_file_limit(4 * self._pool_size + 256, needed=concurrency + 128)
@@ -82,7 +83,7 @@ class CurlDownloadHandler(BaseDownloadHandler):
                 code, message = await pool.start(transfer)
             finally:
                 certificate = self._certificate(transfer, pool) if url[4] == "s" else None
-            if not (code and _only_scrapy_can_read(request, message, proxy)):
+            if not (code and self._has_reactor and _only_scrapy_can_read(request, message, proxy)):
                 response = self._respond(transfer, url, code, message, proxy)
                 response.certificate = certificate
                 if isinstance(stop := transfer.outcome, StopDownload) and stop.fail:

@@ -18,16 +18,21 @@ from scrapy.utils.datatypes import LocalCache
 from scrapy.utils.httpobj import urlparse_cached
 
 from fleet_consumer.errors import FleetError
-from scrapy_fleet.download.errors import ProxyFailed
+from scrapy_fleet.download.errors import Postponed, ProxyFailed
 from scrapy_fleet.frontier import proxies
 from scrapy_fleet.node.api import node_of
+from scrapy_fleet.node.page import current_request
 
 logger = logging.getLogger(__name__)
 
 _CHOSEN = "fleet_proxy"  # In meta only while the download runs.
 _FAILURES_BEFORE_COOLING = 3
-_LONGEST_WAIT = 5  # Seconds a request waits in the node for a proxy before it goes back to Redis.
+_LONGEST_WAIT = 3  # Seconds a request waits in the node for a proxy before it goes back to Redis.
 _PROBE_SECONDS = 15
+
+
+class _NoProxy(ProxyFailed):
+    """No member of the pool can take a request now."""
 
 
 @dataclass(slots=True)
@@ -93,6 +98,9 @@ class ProxyPoolMiddleware:
 
     def process_exception(self, request: Request, exception: Exception) -> None:
         chosen = self._detach(request)
+        # Also reached when it was the page's robots.txt that found no proxy.
+        if isinstance(exception, _NoProxy) and current_request() is request:
+            raise Postponed
         if not chosen or isinstance(
             exception, IgnoreRequest | StopDownload | DownloadCancelledError
         ):
@@ -138,7 +146,7 @@ class ProxyPoolMiddleware:
         if not self._starved:
             self._starved = True
             logger.warning("Requests are waiting: %s. `fleet proxies add` adds more.", reason)
-        raise ProxyFailed(reason)
+        raise _NoProxy(reason)
 
     def _praise(self, member: _Member) -> None:
         member.failures = 0

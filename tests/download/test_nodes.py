@@ -1,0 +1,77 @@
+"""Proxies, the address guard and the browser under real nodes."""
+
+from scrapy_fleet.frontier.proxies import ProxyPool
+from tests.support.fleet import WALKER, Fleet
+from tests.support.proxies import HttpProxy, Socks5Proxy
+from tests.support.servers import free_port, wait_until
+from tests.support.site import Reply, Site, page, redirect, tree
+
+
+def test_a_pool_with_a_dead_member_loses_nothing(tmp_path, redis_url):
+    dead = f"http://me:s3cret@127.0.0.1:{free_port()}"
+    with (
+        HttpProxy(("me", "s3cret")) as first,
+        Socks5Proxy(("me", "s3cret")) as second,
+        Site(tree(120, delay=0.02)) as site,
+        Fleet(tmp_path, redis_url, "walker", WALKER, {"RETRY_TIMES": 0}) as fleet,
+    ):
+        fleet.command("proxies", "add", "walker", first.url, second.url, dead)
+        fleet.crawl(site.url + "/0", nodes=3, FLEET_PROXY_POOL=True, FLEET_PROXY_COOLDOWN=300)
+
+        assert sorted(item["url"] for item in fleet.items()) == sorted(
+            f"{site.url}/{number}" for number in range(120)
+        )
+        assert fleet.failed() == []
+        assert any("Via" in visit.headers for visit in site.pages)
+        assert second.targets
+        logs = "".join(node.log for node in fleet.nodes)
+        assert "cools down" in logs
+        assert "s3cret" not in logs
+
+
+def test_pages_wait_for_a_proxy_to_be_added(tmp_path, redis_url):
+    with HttpProxy() as proxy, Site(tree(5)) as site, Fleet(tmp_path, redis_url) as fleet:
+        [node] = fleet.start(FLEET_PROXY_POOL=True, RETRY_ENABLED=False)
+        fleet.seed(site.url + "/0")
+        wait_until(lambda: "the proxy pool is empty" in node.log)
+        ProxyPool(fleet.client, fleet.keys.own("proxies")).add([proxy.url])
+        fleet.wait_finished()
+
+        assert (len(fleet.items()), fleet.failed()) == (5, [])
+        assert site.visits[0].path == "/robots.txt"
+        assert all("Via" in visit.headers for visit in site.visits)
+
+
+def test_a_public_page_does_not_lead_to_a_private_address(tmp_path, redis_url):
+    with Site({}) as private, Site({}, host="127.0.0.2") as public:
+        by_name = private.url.replace("127.0.0.1", "localhost")
+        public.serve = {
+            "/": page("home", "/fine", "/moved", f"{private.url}/linked", f"{by_name}/named"),
+            "/fine": page("fine"),
+            "/moved": redirect(f"{private.url}/redirected"),
+        }
+        with Fleet(tmp_path, redis_url, "walker", WALKER) as fleet:
+            fleet.crawl(public.url + "/", FLEET_PUBLIC_NETWORKS="127.0.0.2")
+
+            assert {item["url"] for item in fleet.items()} == {
+                f"{public.url}/",
+                f"{public.url}/fine",
+            }
+            assert [record["cause"] for record in fleet.failed()] == ["private address"] * 3
+            assert private.visits == []
+
+
+def test_links_that_javascript_makes_are_crawled(tmp_path, redis_url):
+    script = """fetch('/api').then(answer => answer.text()).then(path => document.body.append(
+        Object.assign(document.createElement('a'), {href: path, text: 'more'})))"""
+    pages = {
+        "/app": Reply(f"<title>app</title><body><script>{script}</script>"),
+        "/api": Reply("/hidden"),
+        "/hidden": page("hidden"),
+    }
+    with Site(pages) as site, Fleet(tmp_path, redis_url) as fleet:
+        fleet.crawl(site.url + "/app", arguments=("-a", "render=/app"))
+        fleet.nodes[0].stop()
+
+        assert {item["title"] for item in fleet.items()} == {"app", "hidden"}
+        assert "ERROR" not in fleet.nodes[0].log
