@@ -23,12 +23,7 @@ _AWAY |= {1927, 4031}
 _CONFLICT = {1020, 1050, 1054, 1060, 1146, 1205, 1213, 1412}
 # Beside DataError and IntegrityError: too large, bad value, no default, trigger, CHECK.
 _ROW_AT_FAULT = {1118, 1153, 1265, 1267, 1292, 1300, 1364, 1366, 1644, 3140, 3819, 3854, 3988, 4025}
-_SQLITE_AWAY = {
-    sqlite3.SQLITE_BUSY,
-    sqlite3.SQLITE_LOCKED,
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-}
+_SQLITE_WAIT_SECONDS = 3
 
 
 class DatabaseAway(FleetError):
@@ -162,7 +157,7 @@ class Database:
                 connect_args={**options, "cursorclass": _PacketCursor},
             )
         else:
-            options = {"timeout": _LOCK_WAIT_SECONDS}
+            options = {"timeout": _SQLITE_WAIT_SECONDS}
             engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
         sa.event.listen(engine, "connect", self._set_up_session)
         return engine
@@ -218,8 +213,9 @@ class Database:
             away = lost or code in _AWAY or 2000 <= code < 3000
             conflict = code in _CONFLICT
         else:
-            away = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF in _SQLITE_AWAY
-            conflict = any(sign in reason for sign in ("no such", "no column named"))
+            code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+            away = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+            conflict = any(sign in reason for sign in ("is locked", "no such", "no column named"))
         kind = DatabaseAway if away else Conflict if conflict else FleetError
         return kind(f"Cannot use {self}: {reason}")
 

@@ -165,8 +165,8 @@ class Store:
                 [r.entry for r in new if r.entry],
                 [r.entry for r in rewritten if r.entry],
             )
-        # An update that missed another consumer's new column would leave an old value in it.
-        if stored and current_revision(connection, layout.table) != layout.revision:
+        # If another consumer changed the columns, an update may have missed one.
+        if current_revision(connection, layout.table) != layout.revision:
             raise Conflict(f"The columns of {self} keep changing")
         return refused
 

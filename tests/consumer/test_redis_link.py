@@ -123,5 +123,7 @@ def test_outages_are_told_from_mistakes(redis_server):
 def test_a_command_whose_reply_is_late_is_not_sent_again(redis_server):
     params = {"socket_timeout": 0.5, "retry_on_timeout": True}
     client = RedisAddress(redis_server.url, params).connect()
+    observer = redis_server.client()
+    before = observer.info()["total_connections_received"]
     assert is_outage(error_of(client.blpop, "empty", 5))
-    assert redis_server.client().info("commandstats")["cmdstat_blpop"]["calls"] == 1
+    assert observer.info()["total_connections_received"] == before + 1
