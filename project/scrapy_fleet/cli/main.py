@@ -13,6 +13,8 @@ from scrapy_fleet.cli.terminal import warn
 # Command: "module:attribute" in this package, in the order of the help. The attribute is a
 # function or, for a group, a Typer. Its module imports heavy things only inside the function.
 COMMANDS = {
+    "crawl": "crawl:crawl",
+    "demo": "demo:demo",
     "seed": "seed:seed",
     "consume": "consume:consume",
     "export": "export:export",

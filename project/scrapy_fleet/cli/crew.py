@@ -1,0 +1,87 @@
+"""The processes of one `fleet crawl`: it starts them, replaces the killed, and stops them all."""
+
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fleet_consumer.errors import FleetError
+
+MAX_RESTARTS = 20
+STOP_TIMEOUT = 45  # a little over a node's own deadline
+LOG_TAIL_BYTES = 64 * 1024
+
+_LOG_PREFIX = re.compile(r"^.*?(?:CRITICAL: |error: |fleet: )")
+
+
+class Member:
+    def __init__(
+        self, name: str, arguments: Sequence[str], env: Mapping[str, str], logs: Path
+    ) -> None:
+        self.name = name
+        self.log = logs / f"{name}.log"
+        self._command = [sys.executable, "-m", "scrapy_fleet.cli.child", *arguments]
+        self._env = env
+        self._restarts = 0
+        self.log.write_bytes(b"")
+        self.process = self._spawn()
+
+    def check(self) -> bool:
+        """Whether it runs. Replaces one that was killed, and raises if one has failed."""
+        code = self.process.poll()
+        if code is not None and code < 0 and self._restarts < MAX_RESTARTS:
+            self._restarts += 1
+            self.close()
+            self.process = self._spawn()
+        elif code:
+            raise FleetError(f"{self._last_words() or f'exit code {code}'} (from {self.log})")
+        return code != 0
+
+    def close_reason(self) -> str:
+        found = re.findall(r"Spider closed \((.*)\)", self._tail())
+        return found[-1] if found else "unknown"
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        if self.process.stdin:
+            self.process.stdin.close()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        with self.log.open("ab") as log:
+            # In a session of its own, so that Ctrl-C reaches it once, from here.
+            return subprocess.Popen(
+                self._command,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=self._env,
+                start_new_session=True,
+            )
+
+    def _tail(self) -> str:
+        with self.log.open("rb") as log:
+            log.seek(max(0, self.log.stat().st_size - LOG_TAIL_BYTES))
+            return log.read().decode(errors="replace")
+
+    def _last_words(self) -> str:
+        lines = self._tail().strip().splitlines()
+        critical = [line for line in lines if "CRITICAL: " in line]
+        return _LOG_PREFIX.sub("", (critical or lines or [""])[-1])
+
+
+def stop_all(members: Sequence[Member]) -> None:
+    """Asks them to stop and waits. Another Ctrl-C kills them, which loses nothing either."""
+    try:
+        for member in members:
+            member.process.terminate()
+        deadline = time.monotonic() + STOP_TIMEOUT
+        for member in members:
+            with suppress(subprocess.TimeoutExpired):
+                member.process.wait(max(0, deadline - time.monotonic()))
+    finally:
+        for member in members:
+            member.close()

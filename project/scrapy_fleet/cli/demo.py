@@ -1,0 +1,35 @@
+"""`fleet demo`: a whole crawl of the bundled shop."""
+
+from scrapy_fleet.cli.crawl import NodesOption, SettingsOption, crawl
+from scrapy_fleet.cli.target import DbOption, RedisOption, database_url
+from scrapy_fleet.cli.terminal import console, printable, warn
+
+SPIDER = "product_spider"
+SHOWN_FIELDS = ("name", "price", "currency", "availability", "sku")
+
+
+def demo(
+    nodes: NodesOption = 2,
+    db: DbOption = None,
+    settings: SettingsOption = None,
+    redis: RedisOption = None,
+) -> None:
+    """Crawl a small shop, served on this machine, with product_spider.
+
+    Example: fleet demo
+    """
+    from rich import box
+    from rich.table import Table
+
+    from fleet_consumer.rows import recent_rows
+    from scrapy_fleet.demo import serve_shop
+
+    with serve_shop() as shop:
+        warn(f"Serving a shop of {shop.products} products at {shop.url}")
+        # The shop is our own, so it needs no pacing.
+        unpaced = ["DOWNLOAD_DELAY=0", *(settings or ())]
+        crawl([shop.url], spider=SPIDER, nodes=nodes, db=db, settings=unpaced, redis=redis)
+    table = Table(*SHOWN_FIELDS, box=box.SIMPLE_HEAD)
+    for row in recent_rows(database_url(db), SPIDER, limit=5):
+        table.add_row(*(printable(row.get(field) or "") for field in SHOWN_FIELDS))
+    console().print(table)
