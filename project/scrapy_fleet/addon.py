@@ -6,16 +6,20 @@ import logging
 import os
 import sys
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
+from scrapy_redis.pipelines import RedisPipeline
 
 from fleet_consumer.errors import FleetError
 from fleet_consumer.redis_link import RedisAddress
+from scrapy_fleet.node.adapt import disarm_redis_spider, note_arguments
 from scrapy_fleet.node.config import is_set, path_of
 
 if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
     from scrapy.settings import BaseSettings
 
 logger = logging.getLogger(__name__)
@@ -25,6 +29,7 @@ PIPELINE = "scrapy_fleet.node.pipeline.ItemPipeline"
 DEFAULT_RETRY_TIMES = 8
 
 _ASYNCIO_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
+_TRIAL_COMMANDS = {"bench", "check", "fetch", "genspider", "parse", "shell", "view"}
 _KNOWN_SCHEDULERS = {
     SCHEDULER,
     default_settings.SCHEDULER,
@@ -46,6 +51,13 @@ _ADDED_MIDDLEWARES = {
 class Addon:
     """`ADDONS = {"scrapy_fleet.Addon": 0}`"""
 
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
     @classmethod
     def update_pre_crawler_settings(cls, settings: BaseSettings) -> None:
         # A loop that the program has already set up, as with CrawlerRunner, must stay.
@@ -62,6 +74,12 @@ class Addon:
             _force(settings, "REDIS_PARAMS", params | {"redis_cls": _SentinelClient})
 
     def update_settings(self, settings: BaseSettings) -> None:
+        _keep_installed_loop(settings)
+        if _is_trial():
+            _stay_local(settings)
+            disarm_redis_spider(self._crawler, self._crawler.spider)
+            return
+        note_arguments(self._crawler)
         try:
             _check_engine(settings)
         except FleetError as error:
@@ -96,6 +114,26 @@ def _replace(settings: BaseSettings, name: str, value: str) -> None:
     if is_set(settings, name) and path_of(settings[name]) != value:
         logger.info("%s: the fleet replaces %s", name, path_of(settings[name]))
     _force(settings, name, value)
+
+
+def _keep_installed_loop(settings: BaseSettings) -> None:
+    """A script may install its reactor after it has made its CrawlerRunner."""
+    if "twisted.internet.reactor" in sys.modules and not is_set(settings, "ASYNCIO_EVENT_LOOP"):
+        settings.set("ASYNCIO_EVENT_LOOP", None, "addon")
+
+
+def _is_trial() -> bool:
+    """Whether this is a Scrapy command for trying things out, which must not take real work."""
+    program = Path(sys.argv[0])
+    command = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
+    return "scrapy" in (program.stem, program.parent.name) and command in _TRIAL_COMMANDS
+
+
+def _stay_local(settings: BaseSettings) -> None:
+    for name in "SCHEDULER", "DUPEFILTER_CLASS", "STATS_CLASS":
+        if path_of(settings[name]).startswith(("scrapy_redis", "scrapy_fleet")):
+            _force(settings, name, getattr(default_settings, name))
+    _swap(settings, "ITEM_PIPELINES", path_of(RedisPipeline), None)
 
 
 def _check_engine(settings: BaseSettings) -> None:
@@ -139,16 +177,17 @@ def _install_handler(settings: BaseSettings) -> None:
 
 
 def _install_pipeline(settings: BaseSettings) -> None:
-    had_redis = _swap(settings, "ITEM_PIPELINES", "scrapy_redis.pipelines.RedisPipeline", PIPELINE)
     pipelines = settings["ITEM_PIPELINES"]
+    named_redis = path_of(RedisPipeline) in map(path_of, pipelines)  # if only to turn it off
+    had_redis = _swap(settings, "ITEM_PIPELINES", path_of(RedisPipeline), PIPELINE)
     others = [p for p, order in pipelines.items() if order is not None and p != PIPELINE]
+    # A subclass of RedisPipeline pushes the items itself.
+    pushed = any(RedisPipeline in getattr(load_object(p), "__mro__", ()) for p in others)
     if settings.get("FLEET_STORE_ITEMS") is not None:
-        # A subclass of RedisPipeline pushes the items itself.
-        pushed = any(hasattr(load_object(pipeline), "item_key") for pipeline in others)
         store = settings.getbool("FLEET_STORE_ITEMS") and not pushed
     else:
-        store = had_redis or not (others or settings.getdict("FEEDS"))
-        if not store:
+        store = had_redis or not (named_redis or others or settings.getdict("FEEDS"))
+        if not (store or pushed):
             logger.info(
                 "Items go to the project's pipelines and feeds only. FLEET_STORE_ITEMS=True "
                 "also sends them to Redis, for `fleet consume`"
@@ -156,4 +195,4 @@ def _install_pipeline(settings: BaseSettings) -> None:
     if not store:
         pipelines.pop(PIPELINE, None)
     elif PIPELINE not in pipelines:
-        pipelines.set(PIPELINE, max([1000, *(pipelines[p] + 1 for p in others)]), "cmdline")
+        pipelines.set(PIPELINE, max([1000, *(int(pipelines[p]) + 1 for p in others)]), "cmdline")

@@ -1,4 +1,7 @@
 import pytest
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import HtmlResponse
 
 from scrapy_fleet.spiders.arguments import BadArgument
 from scrapy_fleet.spiders.product import ProductSpider
@@ -20,3 +23,9 @@ from scrapy_fleet.spiders.site import SiteSpider
 def test_a_bad_argument_is_named(spider, arguments, message):
     with pytest.raises(BadArgument, match=message):
         spider(**arguments)
+
+
+def test_depth_zero_follows_nothing_though_scrapy_reads_it_as_no_limit():
+    spider = SiteSpider.from_crawler(Crawler(SiteSpider), max_depth="0")
+    seed = HtmlResponse("http://a.test/", request=Request("http://a.test/"))
+    assert list(spider.follow(seed, ["http://a.test/next"])) == []

@@ -57,13 +57,14 @@ def number(
 def redis_address(settings: BaseSettings) -> RedisAddress:
     params = settings.getdict("REDIS_PARAMS")
     params.pop("redis_cls", None)  # a blocking client: only the spider's own `server` uses it
-    url = settings.get("REDIS_URL") or params.pop("url", None)
-    params.pop("url", None)
+    url = params.pop("url", None)
+    if is_set(settings, "REDIS_URL"):  # else it is the environment's, which comes last
+        url = settings["REDIS_URL"] or url
     for name in "host", "port", "db":
         if value := settings.get(f"REDIS_{name.upper()}"):
             params[name] = value
     if not url and not {"host", "port", "unix_socket_path"} & params.keys():
-        url = os.environ.get("REDIS_URL")
+        url = settings.get("REDIS_URL") or os.environ.get("REDIS_URL")
     if not url:
         host = params.pop("host", "localhost")
         url = f"redis://{f'[{host}]' if ':' in host else host}:{params.pop('port', 6379)}"
@@ -71,7 +72,12 @@ def redis_address(settings: BaseSettings) -> RedisAddress:
 
 
 def _key(settings: BaseSettings, spider: Spider, template: str) -> str:
-    name = template % {"spider": spider.name, "name": spider.name}
+    try:
+        name = template % {"spider": spider.name, "name": spider.name}
+    except (KeyError, TypeError, ValueError):
+        raise FleetError(
+            f"The Redis key name {template!r} may hold only %(spider)s, %(name)s and %%"
+        ) from None
     return qualify(name, settings.get("FLEET_NAMESPACE") or "")
 
 
@@ -126,6 +132,12 @@ def _slots(settings: BaseSettings) -> dict[str, dict[str, float]]:
     return slots
 
 
+def _reads_robots(settings: BaseSettings) -> bool:
+    """A host gets one request at a time until our middleware has reported its robots.txt."""
+    ours = settings["DOWNLOADER_MIDDLEWARES"].get("scrapy_fleet.download.robots.RobotsMiddleware")
+    return settings.getbool("ROBOTSTXT_OBEY") and ours is not None
+
+
 def read_policy(settings: BaseSettings, spider: Spider, fingerprint: str) -> Policy:
     filter_kind = str(settings.get("FLEET_DUPEFILTER", "bloom")).lower()
     if filter_kind not in ("bloom", "exact"):
@@ -150,7 +162,7 @@ def read_policy(settings: BaseSettings, spider: Spider, fingerprint: str) -> Pol
         jitter=_jitter(settings),
         slots=_slots(settings),
         adaptive=settings.getbool("AUTOTHROTTLE_ENABLED"),
-        robots=settings.getbool("ROBOTSTXT_OBEY"),
+        robots=_reads_robots(settings),
         give_up=number(settings, "FLEET_HOST_GIVE_UP", 300, 1, 1e9),
         max_rate=number(settings, "FLEET_MAX_REQUESTS_PER_SECOND", 0, most=1e9),
         max_pages=int(number(settings, "FLEET_MAX_PAGES", 0, most=1e13)),

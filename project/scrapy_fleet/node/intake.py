@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from scrapy import FormRequest, Request, signals
+from scrapy import FormRequest, Request
 from scrapy.exceptions import CloseSpider
 from scrapy_redis.spiders import RedisMixin
 from twisted.python.failure import Failure
@@ -15,6 +15,7 @@ from twisted.python.failure import Failure
 from fleet_consumer.errors import FleetError, one_line, redact
 from scrapy_fleet.download.errors import Refused
 from scrapy_fleet.frontier import entry
+from scrapy_fleet.node import adapt
 from scrapy_fleet.node.failures import describe
 from scrapy_fleet.node.page import Kind, Page, enter_page, leave_page
 from scrapy_fleet.seeds.record import MAX_SEED_BYTES, parse_seed
@@ -47,12 +48,12 @@ class Intake:
         )
         self._start_task: asyncio.Task[None] | None = None
         self._bad_seeds = 0
-        self.start_name = _start_name(spider)
+        self.start_name = adapt.start_name(crawler, spider)
         own = getattr(spider, "make_request_from_data", None)
         stock = getattr(own, "__func__", None) is RedisMixin.make_request_from_data
         self._own_seed_reader = None if stock else own
-        _disarm_redis_spider(crawler, spider)
-        _bridge_start_requests(spider)
+        adapt.disarm_redis_spider(crawler, spider)
+        adapt.bridge_start_requests(spider)
 
     def take(self, serial: bytes, held: bytes) -> None:
         assert self._outbox.run is not None
@@ -152,39 +153,3 @@ class Intake:
             cause = error.cause if isinstance(error, Refused) else "cannot be read"
             self._outbox.fail(page, cause, getattr(error, "detail", describe(error)), fields)
             self._outbox.ack(page)
-
-
-def _start_name(spider: Spider) -> bytes:
-    """start() runs once a run for each set of spider arguments, on any node that has them."""
-    arguments = sorted((k, v) for k, v in vars(spider).items() if isinstance(v, str))
-    urls = getattr(spider, "start_urls", None)
-    listed = sorted(map(str, urls)) if isinstance(urls, list | tuple | set) else None
-    return entry.START + entry.digest(ascii((arguments, listed)).encode()).hex().encode()
-
-
-def _disarm_redis_spider(crawler: Crawler, spider: Spider) -> None:
-    """A RedisSpider pops seeds without a lease, so a crash or one bad seed would lose them."""
-    if isinstance(spider, RedisMixin):
-        spider.fetch_data = lambda *_: []
-        if type(spider).spider_idle is RedisMixin.spider_idle and spider.server is not None:
-            crawler.signals.disconnect(spider.spider_idle, signals.spider_idle)
-
-
-def _bridge_start_requests(spider: Any) -> None:
-    """Scrapy no longer calls start_requests(), and says nothing."""
-    for kind in type(spider).__mro__:
-        if "start" in vars(kind):
-            return
-        if "start_requests" in vars(kind) and kind is not RedisMixin:
-            break
-    logger.warning(
-        "%s defines start_requests(), which Scrapy no longer calls. The fleet calls it; "
-        "rename it to `async def start()` for plain Scrapy",
-        type(spider).__name__,
-    )
-
-    async def start() -> AsyncIterator[Any]:
-        for produced in spider.start_requests() or ():
-            yield produced
-
-    spider.start = start

@@ -8,6 +8,7 @@ import pickle
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from itemadapter import ItemAdapter
 
@@ -15,18 +16,28 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 _PLAIN_DATA = {
-    "builtins": "set frozenset bytearray complex list dict tuple int float str",
+    "builtins": "set frozenset bytearray complex list dict tuple int float str bytes bool range",
     "collections": "OrderedDict defaultdict deque Counter",
     "datetime": "date datetime time timedelta timezone",
     "decimal": "Decimal",
     "fractions": "Fraction",
     "uuid": "UUID",
+    "zoneinfo": "ZoneInfo",
+    "ipaddress": "IPv4Address IPv6Address",
+    "types": "SimpleNamespace",
     "pathlib": "Path PosixPath PurePosixPath",
     "pathlib._local": "Path PosixPath PurePosixPath",
     "urllib.parse": "ParseResult SplitResult",
     "scrapy.link": "Link",
     "scrapy.http.headers": "Headers",
 }
+
+
+def _zone_constructor(owner: object, name: str) -> Any:
+    """Stands in for getattr, through which a datetime's time zone is pickled."""
+    if owner is not ZoneInfo or name != "_unpickle":
+        raise pickle.UnpicklingError(f"{name!r} is a method or attribute, not plain data")
+    return getattr(owner, name)
 
 
 class PickleLoader:
@@ -64,6 +75,8 @@ class PickleLoader:
             for part in name.split("."):
                 found = getattr(found, part)
             return found
+        if (module, name) == ("builtins", "getattr"):
+            return _zone_constructor
         kind = self.find_class(module, name)
         if kind and (
             (ItemAdapter.is_item_class(kind) and not issubclass(kind, dict))

@@ -6,14 +6,18 @@ import logging
 
 from fleet_consumer.errors import redact
 
+_TRACEBACKS = logging.Formatter()
+
 
 def _redact(record: logging.LogRecord) -> bool:
     try:
         message = record.getMessage()
     except (TypeError, ValueError, KeyError):
         return True  # the handler reports a malformed record
-    if "@" in message and (clean := redact(message)) != message:
+    if (clean := redact(message)) != message:
         record.msg, record.args = clean, None
+    if record.exc_info:  # a formatter prints `exc_text` if it finds one
+        record.exc_text = redact(record.exc_text or _TRACEBACKS.formatException(record.exc_info))
     return True
 
 

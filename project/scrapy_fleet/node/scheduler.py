@@ -12,11 +12,14 @@ from scrapy import signals
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.exceptions import DontCloseSpider
 from scrapy.utils.defer import deferred_from_coro
+from scrapy_redis.pipelines import RedisPipeline
+from scrapy_redis.spiders import RedisMixin
 
 from fleet_consumer.errors import FleetError
+from scrapy_fleet.frontier.keys import qualify
 from scrapy_fleet.node.api import NodeView, register
 from scrapy_fleet.node.config import number
-from scrapy_fleet.node.node import Node
+from scrapy_fleet.node.node import IDLE_POLL, Node
 from scrapy_fleet.node.redaction import redact_logs
 from scrapy_fleet.node.seam import exit_with_error, skip_start
 
@@ -38,6 +41,7 @@ class Scheduler(BaseScheduler):
         self._error: FleetError | None = None
         self._opened_at = monotonic()
         self._max_idle: float | None = None  # None: exit when dry. 0: wait for ever
+        self._idle_timer: asyncio.TimerHandle | None = None
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -52,6 +56,7 @@ class Scheduler(BaseScheduler):
                 self._max_idle = float(own or number(settings, "MAX_IDLE_TIME_BEFORE_CLOSE", 0))
             self._node = Node(crawler, spider)
             register(crawler, NodeView(crawler, self._node))
+            _share_namespace(self._node, spider)
         except FleetError as error:
             self._error = error
             skip_start(crawler)
@@ -60,6 +65,10 @@ class Scheduler(BaseScheduler):
 
     def close(self, reason: str) -> Deferred[None]:
         return deferred_from_coro(self._leave(reason))
+
+    def __len__(self) -> int:
+        """The requests that wait in the whole fleet, as of the last call to Redis."""
+        return self._node._pending if self._node else 0
 
     def has_pending_requests(self) -> bool:
         return self._node is None or self._node.has_work
@@ -95,6 +104,8 @@ class Scheduler(BaseScheduler):
         node, task = self._node, self._task
         if node is None:
             return
+        if self._idle_timer is not None:
+            self._idle_timer.cancel()
         if task is not None:
             node.leave("finished" if reason == "finished" else "stopped")
             deadline = monotonic() + node.shutdown_timeout
@@ -111,5 +122,21 @@ class Scheduler(BaseScheduler):
         if self._max_idle is None or self._node is None:
             return
         idle = min(self._node.dry_for or 0, monotonic() - self._opened_at)
-        if not self._max_idle or idle < self._max_idle:
-            raise DontCloseSpider
+        if self._max_idle and idle >= self._max_idle:
+            return
+        if self._idle_timer is not None:
+            self._idle_timer.cancel()
+        if self._max_idle:  # the engine itself would look again only after five seconds
+            self._idle_timer = asyncio.get_running_loop().call_later(
+                self._max_idle - idle + IDLE_POLL, self._node.engine.wake
+            )
+        raise DontCloseSpider
+
+
+def _share_namespace(node: Node, spider: Spider) -> None:
+    """Gives the prefix to the project's code that writes to Redis by itself."""
+    if isinstance(spider, RedisMixin):
+        spider.redis_key = node.keys.seeds
+    for pipeline in node.engine.pipelines:
+        if isinstance(pipeline, RedisPipeline) and isinstance(getattr(pipeline, "key", None), str):
+            pipeline.key = qualify(pipeline.key, node.keys.namespace)

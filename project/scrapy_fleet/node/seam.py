@@ -150,7 +150,7 @@ class Engine:
         return await self._scraper.call_spider_async(result, request)
 
     def errback_is_a_stand_in(self, request: Request) -> bool:
-        """CrawlSpider gives every request an errback, which does nothing unless its rule has one."""
+        """CrawlSpider gives each request an errback that does nothing unless its rule has one."""
         if getattr(request.errback, "__func__", None) is not CrawlSpider._errback:
             return False
         rules = getattr(self._spider, "_rules", ())

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from scrapy.http import Response
-from scrapy.settings import BaseSettings
 
 from scrapy_fleet.download.errors import Refused
 from scrapy_fleet.spiders.base import SeedSiteSpider
@@ -19,11 +18,10 @@ class SiteSpider(SeedSiteSpider):
     revisits = True
     handle_httpstatus_list = [304]
 
-    @classmethod
-    def update_settings(cls, settings: BaseSettings) -> None:
-        super().update_settings(settings)
+    def _configure(self) -> None:
+        super()._configure()
         # In custom_settings this would replace a project's own middlewares.
-        settings["DOWNLOADER_MIDDLEWARES"].setdefault(_CONDITIONAL_REQUESTS, 890)
+        self.settings["DOWNLOADER_MIDDLEWARES"].setdefault(_CONDITIONAL_REQUESTS, 890)
 
     def handle(self, response: Response) -> Iterator[Any]:
         url = self.resolver.clean(response.url)
