@@ -1,0 +1,50 @@
+"""`python -m benchmarks [NAME] [options]`. Without a name, runs `compare`."""
+
+import inspect
+import signal
+import subprocess
+import sys
+from importlib import import_module
+
+BENCHMARKS = {
+    "compare": ("compare", "against scrapy-redis, Scrapy, Crawlee and a bare loop"),
+    "latency": ("latency", "a distant Redis, slow sites, and the sockets that they take"),
+    "growth": ("growth", "ten times the pages, and two nodes against one"),
+    "politeness": ("politeness", "a slow host beside a fast one, and the adaptive limit"),
+    "chaos": ("chaos", "a crawl into MariaDB under random faults"),
+    "consumer": ("consumer_rate", "rows a second into MariaDB"),
+    "frontier": ("frontier_load", "what one Redis can serve"),
+    "bloom": ("bloom_size", "the Bloom filter's size and error rate"),
+}
+
+
+def usage():
+    lines = [f"  {name:12}{summary}" for name, (_, summary) in BENCHMARKS.items()]
+    ending = [f"  {'all':12}each of these", "", "NAME --help lists a benchmark's options."]
+    return "\n".join(["usage: python -m benchmarks [NAME] [options]", "", *lines, *ending])
+
+
+def run_all():
+    """A process each, so that one benchmark's memory or failure does not touch the next."""
+    command = [sys.executable, "-m", "benchmarks"]
+    failed = [name for name in BENCHMARKS if subprocess.run([*command, name]).returncode]
+    return f"Failed: {', '.join(failed)}" if failed else None
+
+
+def main(argv):
+    if argv[:1] in (["-h"], ["--help"]):
+        return print(usage())
+    if argv == ["all"]:
+        return run_all()
+    name, *options = argv if argv and not argv[0].startswith("-") else ["compare", *argv]
+    if name not in BENCHMARKS:
+        return usage()
+    # Unwinding stops the servers and nodes that the benchmark started.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped"))
+    sys.argv = [f"python -m benchmarks {name}", *options]
+    run = import_module(f"benchmarks.{BENCHMARKS[name][0]}").main
+    return run(options) if inspect.signature(run).parameters else run()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

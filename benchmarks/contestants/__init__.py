@@ -1,0 +1,1 @@
+"""The crawlers that `compare` runs. All but our own run in the peers' environment."""

@@ -1,0 +1,1 @@
+"""Sites, measurements and tables that the benchmarks share."""
