@@ -179,6 +179,8 @@ class RobotsMiddleware:
             if refusal.cause == "challenge page":
                 raise Unreachable(str(refusal)) from None
             raise
+        except Postponed:
+            raise
         except IgnoreRequest:  # such as too many redirects, which the RFC counts as no file
             return b""
         stats.inc_value("robotstxt/response_count")

@@ -68,9 +68,9 @@ class Node:
         self.shutdown_timeout = config.number(settings, "FLEET_SHUTDOWN_TIMEOUT", 30)
 
         self.dry_for: float | None = None  # how long the whole fleet has had nothing to do
+        self.pending = 0  # requests that wait in the whole fleet, as of the last call
         self._wanted = asyncio.Event()
         self._hold: bytes | None = None
-        self._pending = 0
         self._suspect: bytes | None = None
         self._filter_losses = 0
         self._stats_at = self._engine_woken_at = 0.0
@@ -178,7 +178,7 @@ class Node:
 
     def _take(self, reply: dict[str, Any], *, fresh: bool) -> None:
         self.outbox.facts.receive(reply.get("facts", []), reply["fact_version"])
-        self._pending = reply["pending"]
+        self.pending = reply["pending"]
         self._announce(reply)
         for serial, held in reply["others"]:
             self._intake.take(serial, held)
@@ -191,7 +191,7 @@ class Node:
         if was_dry != (self.dry_for is not None):
             self._stats_at = self._engine_woken_at = 0
         # An empty queue also matters to a start() that waits for `scheduler_empty`.
-        if not self._pending and not self.lanes.open and now - self._engine_woken_at > 0.5:
+        if not self.pending and not self.lanes.open and now - self._engine_woken_at > 0.5:
             self._engine_woken_at = now
             self.engine.wake()
 
@@ -234,7 +234,7 @@ class Node:
             self._worker.handled,
             self._leaving_as or ("stopping" if stopping else state),
             requests=self._transfers.count,
-            queue_length=self._pending,
+            queue_length=self.pending,
             open=self.lanes.open,
             capacity=self.lanes.capacity,
             **({"note": "; ".join(notes)} if notes else {}),

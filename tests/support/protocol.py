@@ -1,0 +1,99 @@
+"""A bare client of the frontier's Lua scripts: a node without Scrapy or a network."""
+
+import secrets
+
+from scrapy_fleet.frontier import scripts
+from scrapy_fleet.frontier.entry import START, digest, pack_entry, unpack_entry
+from scrapy_fleet.frontier.keys import Keys
+from scrapy_fleet.frontier.policy import Policy
+
+KEYS = Keys("bare")
+
+
+def request(name, host=b"a.test", priority=0):
+    """The log record that queues a request. Its payload is its name."""
+    payload = str(name).encode()
+    fingerprint = digest(payload)
+    return ("request", pack_entry(fingerprint[:12], priority, host, payload), fingerprint)
+
+
+def ack(entry):
+    return ("ack", unpack_entry(entry).serial, True)
+
+
+def name_of(entry):
+    return unpack_entry(entry).payload.decode()
+
+
+def entries_of(reply):
+    granted = [entry for grant in reply["grants"] for entry in grant.get(b"entries", ())]
+    return granted + ([reply["suspect"]] if reply.get("suspect") else [])
+
+
+class Client:
+    def __init__(self, redis, policy=None, keys=KEYS, sync_source=None):
+        self.keys = keys
+        self.policy = policy or Policy()
+        self.redis = redis
+        self.incarnation = None
+        self._sync = redis.register_script(sync_source or scripts.source("sync"))
+        self.join()
+
+    def join(self):
+        call = self.policy.for_join() | {
+            "node": secrets.token_hex(6),
+            "token": secrets.token_hex(8),
+            "name": self.keys.name,
+            "keys": self.keys.to_json(),
+            "seed_kind": "list",
+            "age": 1e9,
+        }
+        if self.incarnation:
+            call["replaces"] = self.incarnation
+        self.joined = scripts.run_script(self.redis, self.keys, "join", call)
+        self.incarnation, self.sequence, self._started = call["node"], 0, []
+        self._hosts = []
+
+    def sync(self, log=(), take=0, ahead=0, **fields):
+        """Sends the log, gives up all slots, and asks for `take` slots' worth of requests."""
+        idle = {"held": 0, "open": 0, "waiting": 0, "urgent": 0, "turns": 0, "ahead": ahead}
+        self.sequence += 1
+        self.last_call = {
+            "node": self.incarnation,
+            "sequence": self.sequence,
+            "log": [*self._started, *log],
+            "lanes": [{"host": host, **idle} for host in self._hosts],
+            "capacity": take,
+            "slots": 0,
+            "busy_lanes": 0,
+            "all_lanes": len(self._hosts),
+            "taking": take > 0,
+            "start": START,
+            "fact_version": 0,
+            "pushes_items": True,
+            **fields,
+        }
+        return self.resend()
+
+    def resend(self):
+        reply = scripts.unpack(self._sync(self.keys.for_scripts(), [scripts.pack(self.last_call)]))
+        if "grants" in reply:
+            self._hosts = [grant[b"host"] for grant in reply["grants"] if grant[b"slots"]]
+            self._started = [
+                record
+                for serial, held in reply["others"]
+                if held == START
+                for record in (("started", held), ("ack", serial, False))
+            ]
+        return reply
+
+    def drain(self, take=1, most=10_000):
+        """Leases and acks until nothing is left, and returns the names in order."""
+        names, entries = [], []
+        for _ in range(most):
+            reply = self.sync([ack(entry) for entry in entries], take)
+            entries = entries_of(reply)
+            names += map(name_of, entries)
+            if not entries and not reply["pending"]:
+                return names
+        raise AssertionError("the queue never ran dry")
