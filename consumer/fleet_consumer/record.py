@@ -17,7 +17,6 @@ from typing import Any
 from uuid import UUID
 
 import orjson
-from itemadapter import ItemAdapter
 
 from fleet_consumer.errors import FleetError
 
@@ -137,6 +136,8 @@ def to_plain(value: Any, depth: int) -> Any:
         members = [to_plain(member, depth + 1) for member in value]
         return sorted(members, key=lambda member: (type(member).__name__, str(member)))
     if not isinstance(value, Mapping):
+        from itemadapter import ItemAdapter  # It imports Scrapy, which a consumer does without.
+
         if not ItemAdapter.is_item(value):
             raise ItemError(f"holds a {type(value).__name__}, which cannot be written as JSON")
         value = ItemAdapter(value)

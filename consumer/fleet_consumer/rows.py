@@ -4,7 +4,7 @@ from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import sqlalchemy as sa
 
@@ -33,6 +33,17 @@ def count_rows(url: str, table: str) -> int:
             return connection.scalar(sa.select(sa.func.count()).select_from(_table(layout))) or 0
     except NoDatabase:
         return 0
+
+
+def count_changes(url: str, table: str) -> dict[Change, int]:
+    """How many rows the latest run added, changed (new ones included) or did not see."""
+    changes = get_args(Change)
+    with _reading(url, table) as (connection, layout):
+        if layout is None or (start := _latest_start(connection, layout)) is None:
+            return dict.fromkeys(changes, 0)
+        counts = [sa.func.count(sa.case((_since(start)[change], 1))) for change in changes]
+        found = connection.execute(sa.select(*counts).select_from(_table(layout))).one()
+        return dict(zip(changes, found, strict=True))
 
 
 def recent_rows(url: str, table: str, limit: int = 10) -> list[dict[str, Any]]:
@@ -91,18 +102,25 @@ def _changes(
     if since:
         start = since.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
     else:
-        latest: Any = sa.select(sa.func.max(sa.column("_run_started"))).select_from(_table(layout))
-        start = connection.scalar(latest)
+        start = _latest_start(connection, layout)
         if start is None:
             if connection.scalar(_select(layout).with_only_columns(sa.literal(1)).limit(1)):
                 raise FleetError("These rows belong to no run: say since when with --since")
             return sa.false()
-    tests = {
+    return sa.or_(*(_since(start)[change] for change in only))
+
+
+def _latest_start(connection: sa.Connection, layout: Layout) -> Any:
+    latest: Any = sa.select(sa.func.max(sa.column("_run_started"))).select_from(_table(layout))
+    return connection.scalar(latest)
+
+
+def _since(start: object) -> dict[Change, sa.ColumnElement[bool]]:
+    return {
         "new": sa.column("_first_seen") >= str(start),
         "changed": sa.column("_last_changed") >= str(start),
         "vanished": sa.column("_last_seen") < str(start),
     }
-    return sa.or_(*(tests[change] for change in only))
 
 
 def _table(layout: Layout) -> sa.TableClause:

@@ -1,12 +1,28 @@
 """Runs a node or a consumer for `fleet crawl`, and stops it if the parent dies.
 
-Usage: python -m scrapy_fleet.cli.child node SPIDER [ARGS] | fleet ARGS
+Usage: python -m scrapy_fleet.cli.child node SPIDER | fleet ARGS
+
+The servers' URLs and a node's `-s` and `-a` options come through the environment, because a
+command line shows its passwords to every user of the machine.
 """
 
+import json
 import os
 import signal
 import sys
 import threading
+
+NODE_OPTIONS = "FLEET_NODE_OPTIONS"
+
+_FORCED = {
+    "FLEET_EXIT_WHEN_DONE": True,
+    "FLEET_STORE_ITEMS": True,
+    # The parent decides when a new run starts; a node that replaces a killed one must not.
+    "SCHEDULER_PERSIST": True,
+    "SCHEDULER_FLUSH_ON_START": False,
+}
+_ADDRESS_PARAMS = ("url", "host", "port", "db", "unix_socket", "username", "password", "ssl")
+_DEFAULTS = {"LOG_LEVEL": "INFO", "TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
 
 
 def _stop_when_orphaned(lifeline: int) -> None:
@@ -14,23 +30,26 @@ def _stop_when_orphaned(lifeline: int) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _run_node(spider: str, *arguments: str) -> None:
+def _run_node(spider: str) -> None:
     from scrapy.cmdline import execute
 
     from scrapy_fleet.cli.project import project_settings
 
     settings = project_settings(spider)
-    # Through the environment, because a command line would show the password.
-    settings.set("REDIS_URL", os.environ["REDIS_URL"], "cmdline")
-    settings.setdict({"FLEET_EXIT_WHEN_DONE": True, "FLEET_STORE_ITEMS": True}, "cmdline")
-    settings.setdict({"LOG_LEVEL": "INFO", "TELNETCONSOLE_ENABLED": False}, "addon")
-    execute(["scrapy", "crawl", spider, *arguments], settings)
+    # The parent reached Redis by the URL alone, so the project's own address must not mix in.
+    address = dict.fromkeys(("REDIS_HOST", "REDIS_PORT", "REDIS_DB"))
+    params = settings.getdict("REDIS_PARAMS").items()
+    kept = {name: value for name, value in params if not name.startswith(_ADDRESS_PARAMS)}
+    address |= {"REDIS_URL": os.environ["REDIS_URL"], "REDIS_PARAMS": kept}
+    settings.setdict(_FORCED | address, "cmdline")
+    settings.setdict(_DEFAULTS, "addon")
+    execute(["scrapy", "crawl", spider, *json.loads(os.environ.pop(NODE_OPTIONS))], settings)
 
 
 if __name__ == "__main__":
     threading.Thread(target=_stop_when_orphaned, args=(0,), daemon=True).start()
     if sys.argv.pop(1) == "node":
-        _run_node(*sys.argv[1:])
+        _run_node(sys.argv[1])
     else:
         from scrapy_fleet.cli.main import main
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import ExitStack, closing
 from typing import Annotated
 
@@ -75,12 +76,13 @@ def crawl(
     from fleet_consumer.redis_link import RedisAddress, check_server
     from fleet_consumer.store import Store
     from scrapy_fleet.cli.local_crawl import LocalCrawl
-    from scrapy_fleet.cli.project import spider_keys
+    from scrapy_fleet.cli.project import inspect_spider
+    from scrapy_fleet.cli.summary import summarise
 
     for stop in signal.SIGTERM, signal.SIGHUP, signal.SIGINT:
         if stop != signal.SIGHUP or signal.getsignal(stop) is not signal.SIG_IGN:  # keep nohup
             signal.signal(stop, signal.default_int_handler)
-    keys = spider_keys(spider, overrides, spider_arguments)
+    keys, needs_seeds = inspect_spider(spider, overrides, spider_arguments)
     with ExitStack() as stack:
         seeds = stack.enter_context(read_seeds(sources)) if sources else None
         database = database_url(db, create=True)
@@ -90,14 +92,16 @@ def crawl(
         client = stack.enter_context(RedisAddress(redis_url).connect())
         check_server(client)
         local = LocalCrawl(client, keys, redis_url, database)
-        local.prepare(seeds)
+        local.prepare(seeds, needs_seeds=needs_seeds)
         options = [
             part
             for flag, pairs in (("-s", overrides), ("-a", spider_arguments))
             for name, value in pairs.items()
             for part in (flag, f"{name}={value}")
         ]
-        local.run(nodes or default_nodes(), options, ["--history"] if history else [])
+        started = time.monotonic()
+        finished = local.run(nodes or default_nodes(), options, ["--history"] if history else [])
+        summarise(client, keys, database, finished, time.monotonic() - started, name_db=bool(db))
 
 
 def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:

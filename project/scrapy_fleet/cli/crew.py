@@ -14,7 +14,7 @@ MAX_RESTARTS = 20
 STOP_TIMEOUT = 45  # a little over a node's own deadline
 LOG_TAIL_BYTES = 64 * 1024
 
-_LOG_PREFIX = re.compile(r"^.*?(?:CRITICAL: |error: |fleet: )")
+_LOG_PREFIX = re.compile(r"^.*?(?:CRITICAL: |\berror: |fleet: )")
 
 
 class Member:
@@ -23,7 +23,8 @@ class Member:
     ) -> None:
         self.name = name
         self.log = logs / f"{name}.log"
-        self._command = [sys.executable, "-m", "scrapy_fleet.cli.child", *arguments]
+        # -P: a file such as ./redis.py must not stand in for a library.
+        self._command = [sys.executable, "-P", "-m", "scrapy_fleet.cli.child", *arguments]
         self._env = env
         self._restarts = 0
         self.log.write_bytes(b"")
@@ -36,6 +37,8 @@ class Member:
             self._restarts += 1
             self.close()
             self.process = self._spawn()
+        elif code and code < 0:
+            raise FleetError(f"{self.name} keeps being killed by signal {-code} (see {self.log})")
         elif code:
             raise FleetError(f"{self._last_words() or f'exit code {code}'} (from {self.log})")
         return code != 0
@@ -69,7 +72,8 @@ class Member:
 
     def _last_words(self) -> str:
         lines = self._tail().strip().splitlines()
-        critical = [line for line in lines if "CRITICAL: " in line]
+        # Twisted's own critical lines only announce a traceback, whose last line says more.
+        critical = [line for line in lines if "CRITICAL: " in line and "[twisted]" not in line]
         return _LOG_PREFIX.sub("", (critical or lines or [""])[-1])
 
 

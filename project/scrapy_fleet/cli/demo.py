@@ -5,6 +5,8 @@ from scrapy_fleet.cli.target import DbOption, RedisOption, database_url
 from scrapy_fleet.cli.terminal import console, printable, warn
 
 SPIDER = "product_spider"
+# Only our own shop: the demo may resume a run that has real hosts in its queue.
+UNPACED = 'DOWNLOAD_SLOTS={"127.0.0.1": {"delay": 0}}'
 SHOWN_FIELDS = ("name", "price", "currency", "availability", "sku")
 
 
@@ -26,9 +28,10 @@ def demo(
 
     with serve_shop() as shop:
         warn(f"Serving a shop of {shop.products} products at {shop.url}")
-        # The shop is our own, so it needs no pacing.
-        unpaced = ["DOWNLOAD_DELAY=0", *(settings or ())]
-        crawl([shop.url], spider=SPIDER, nodes=nodes, db=db, settings=unpaced, redis=redis)
+        settings = settings or []
+        if not any(pair.startswith("DOWNLOAD_DELAY=") for pair in settings):
+            settings.insert(0, UNPACED)
+        crawl([shop.url], spider=SPIDER, nodes=nodes, db=db, settings=settings, redis=redis)
     table = Table(*SHOWN_FIELDS, box=box.SIMPLE_HEAD)
     for row in recent_rows(database_url(db), SPIDER, limit=5):
         table.add_row(*(printable(row.get(field) or "") for field in SHOWN_FIELDS))

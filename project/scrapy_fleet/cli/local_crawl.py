@@ -1,6 +1,7 @@
-"""One crawl on this machine, from its seeds to its summary."""
+"""One crawl on this machine, from its seeds to its last row."""
 
 import hashlib
+import json
 import os
 import time
 from collections.abc import Sequence
@@ -12,18 +13,18 @@ from fleet_consumer.buffer import ItemBuffer
 from fleet_consumer.errors import FleetError
 from fleet_consumer.redis_link import is_outage
 from fleet_consumer.rows import count_rows, describe_table
+from scrapy_fleet.cli.child import NODE_OPTIONS
 from scrapy_fleet.cli.crew import Member, stop_all
 from scrapy_fleet.cli.progress import CrawlProgress
 from scrapy_fleet.cli.seed import describe, push_seeds
 from scrapy_fleet.cli.target import state_folder
-from scrapy_fleet.cli.terminal import printable, warn
+from scrapy_fleet.cli.terminal import warn
 from scrapy_fleet.frontier.control import Control
 from scrapy_fleet.frontier.keys import SPIDERS, Keys
 from scrapy_fleet.frontier.snapshot import Snapshot, read_snapshot
 from scrapy_fleet.seeds.load import SeedList
 
 POLL = 0.2
-CAUSES_SHOWN = 5
 
 
 @dataclass
@@ -33,76 +34,94 @@ class LocalCrawl:
     redis_url: str
     database: str
 
-    def prepare(self, seeds: SeedList | None) -> None:
+    def prepare(self, seeds: SeedList | None, *, needs_seeds: bool) -> None:
         """Resumes an unfinished run, or else starts the next, and pushes the seeds once."""
         client, keys = self.client, self.keys
-        # The seed lists of a command that has not reached its summary.
-        pushed = keys.own("pushed")
         before = read_snapshot(client, keys)
-        client.hset(SPIDERS, keys.name, keys.to_json())
-        interrupted = before.state == "finished" and client.exists(pushed)
-        if before.state in ("running", "paused") or interrupted:
-            warn(f"Resuming run {max(before.run, 1)}, with {before.done:,} pages done")
-        else:
-            client.delete(pushed)
-            if seeds is not None or not self._needs_seeds:
-                Control(client, keys).restart(forget=not self._rows_match_memos())
-        client.set(keys.own("table"), self._table)
-        if seeds is not None:
-            name = hashlib.sha256()
-            for seed in seeds:
-                name.update(seed + b"\n")
-            if not client.sismember(pushed, name.hexdigest()):
-                push_seeds(seeds, client, keys)
-                client.sadd(pushed, name.hexdigest())
-                warn(f"Crawling from {describe(seeds)}")
-        elif self._needs_seeds and before.state not in ("running", "paused") and not interrupted:
+        resuming = self._is_unfinished(before)
+        if needs_seeds and not (resuming or seeds or before.seeds):
             raise FleetError(
                 "there is no crawl to resume. Give a URL or a seed file, as in: "
                 "fleet crawl https://example.com"
             )
-        client.sadd(pushed, "")
+        client.hset(SPIDERS, keys.name, keys.to_json())
+        if resuming:
+            warn(f"Resuming run {max(before.run, 1)}, with {before.done:,} pages done")
+        else:
+            client.delete(self._pushed)
+            # Without force, a run that only failed would pass for a new one.
+            only_failed = bool(before.failed and not before.admitted)
+            Control(client, keys).restart(force=only_failed, forget=not self._rows_match_memos())
+        client.set(keys.own("table"), self._table)
+        client.sadd(self._pushed, "")
+        if seeds and not client.sismember(self._pushed, name := _digest(seeds)):
+            push_seeds(seeds, client, keys)
+            client.sadd(self._pushed, name)
+            if resuming:
+                warn(
+                    f"Adding {describe(seeds)} to that run. To drop its unfinished work instead, "
+                    f"stop and run: fleet restart {keys.spider} --force"
+                )
+            else:
+                warn(f"Crawling from {describe(seeds)}")
 
-    def run(self, nodes: int, node_options: Sequence[str], consumer_options: Sequence[str]) -> None:
+    def run(
+        self, nodes: int, node_options: Sequence[str], consumer_options: Sequence[str]
+    ) -> Snapshot:
         """Returns once the run is finished and stored. Leaves no process behind."""
         logs = state_folder() / "logs"
         logs.mkdir(exist_ok=True)
-        env = os.environ | {"REDIS_URL": self.redis_url, "DATABASE_URL": self.database}
-        spider, started = self.keys.spider, time.monotonic()
+        env = os.environ | {"REDIS_URL": self.redis_url}
+        consumer_env = env | {"DATABASE_URL": self.database}
+        node_env = env | {NODE_OPTIONS: json.dumps(node_options)}
+        spider = self.keys.spider
         consume = ["fleet", "consume", spider, "--namespace", self.keys.namespace]
+        if read_snapshot(self.client, self.keys).state == "finished":
+            nodes = 0  # It was interrupted with only items left to store.
         crew: list[Member] = []
         try:
-            crew.append(Member(f"{spider}-consumer", [*consume, *consumer_options], env, logs))
+            crew.append(
+                Member(f"{spider}-consumer", [*consume, *consumer_options], consumer_env, logs)
+            )
             for number in range(1, nodes + 1):
-                node = ["node", spider, *node_options]
-                crew.append(Member(f"{spider}-node-{number}", node, env, logs))
+                crew.append(Member(f"{spider}-node-{number}", ["node", spider], node_env, logs))
             crawl = self._watch(crew[0], crew[1:])
         except KeyboardInterrupt:
-            warn("Stopping. The same command resumes the crawl")
+            warn("Stopping; Ctrl-C again stops at once. The same command resumes the crawl")
             raise
         finally:
             try:
                 stop_all(crew[1:])
             finally:
                 stop_all(crew[:1])
-        if crawl.state == "idle":
-            self.client.delete(self.keys.own("pushed"))
-            raise FleetError(f"{spider} made no request. Give it a URL or a seed file")
-        if crawl.state != "finished":
+        if crawl.state in ("running", "paused"):
+            reason = f" ({crew[1].close_reason()})" if nodes else ""
             raise FleetError(
-                f"the spider closed ({crew[1].close_reason()}) with {crawl.pending:,} requests "
+                f"the spider closed{reason} with {crawl.pending + crawl.in_flight:,} requests "
                 f"left. Its items are in {self._table}; the same command resumes"
             )
-        self.client.delete(self.keys.own("pushed"))
-        self._summarise(crawl, time.monotonic() - started)
+        self.client.delete(self._pushed)
+        if crawl.state == "idle" and not crawl.items:
+            raise FleetError(f"{spider} made no request. Give it a URL or a seed file")
+        return crawl
+
+    @property
+    def _pushed(self) -> str:
+        """The key that holds the seed lists of a command which has not reached its summary."""
+        return self.keys.own("pushed")
 
     @property
     def _table(self) -> str:
         return describe_table(self.database, self.keys.spider)
 
-    @property
-    def _needs_seeds(self) -> bool:
-        return self.keys.spider in ("site", "product_spider")
+    def _is_unfinished(self, crawl: Snapshot) -> bool:
+        if crawl.state == "idle":
+            return False
+        if self.client.exists(self._pushed):
+            return True
+        # Seeds from `fleet seed` that no node has taken belong to the next run.
+        only_seeds = crawl.pending + crawl.in_flight == crawl.seeds and not crawl.live_nodes
+        return crawl.state != "finished" and not only_seeds
 
     def _rows_match_memos(self) -> bool:
         """A 304 can only keep a row that is there."""
@@ -131,25 +150,12 @@ class LocalCrawl:
                         return crawl
                 time.sleep(POLL)
 
-    def _summarise(self, crawl: Snapshot, seconds: float) -> None:
-        spider = self.keys.spider
-        ranked = sorted(crawl.failed_causes.items(), key=lambda pair: -pair[1])[:CAUSES_SHOWN]
-        causes = ", ".join(f"{cause} ({count:,})" for cause, count in ranked)
-        if crawl.failed and not (crawl.done or crawl.items):
-            first = next(Control(self.client, self.keys).failed())
-            example = ": ".join(filter(None, (first["url"], first["detail"])))
-            raise FleetError(f"nothing could be fetched: {causes}. {example}")
-        print(f"Finished run {crawl.run} of {spider} in {seconds:,.1f} s")
-        print(f"  pages   {crawl.done:,}")
-        print(f"  items   {crawl.items:,}")
-        if crawl.failed:
-            print(
-                printable(f"  failed  {crawl.failed:,}: {causes}. See: fleet failed list {spider}")
-            )
-        if refused := ItemBuffer(self.client, self.keys.items).refused_count():
-            print(f"  refused {refused:,} items, by the database. See: fleet failed list {spider}")
-        print(printable(f"  rows    {count_rows(self.database, spider):,} in {self._table}"))
-        print(f"  export  fleet export {spider} -o {spider}.csv")
+
+def _digest(seeds: SeedList) -> str:
+    digest = hashlib.sha256()
+    for seed in seeds:
+        digest.update(seed + b"\n")
+    return digest.hexdigest()
 
 
 def _waits(consumer: dict[str, object]) -> bool:

@@ -122,7 +122,7 @@ def _send(folder: Path, command: str) -> None:
     from fleet_consumer.redis_link import RedisAddress
 
     with RedisAddress((folder / "url").read_text()).connect() as client:
-        client.execute_command(command)  # type: ignore[no-untyped-call]
+        client.execute_command(command)
 
 
 def _wait_until_ready(folder: Path) -> str:

@@ -3,18 +3,24 @@
 import os
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.project import get_project_settings, inside_project
 
 from fleet_consumer.errors import FleetError
+from scrapy_fleet.addon import Addon
 from scrapy_fleet.frontier.keys import Keys
 from scrapy_fleet.node.config import read_keys
 
 BUILT_IN = "scrapy_fleet.settings"
-ADDON = "scrapy_fleet.Addon"
+_MODULE_VARIABLE = "SCRAPY_SETTINGS_MODULE"
+
+
+class SpiderFacts(NamedTuple):
+    keys: Keys  # those that its nodes will use
+    needs_seeds: bool
 
 
 def project_settings(spider: str) -> Settings:
@@ -22,7 +28,7 @@ def project_settings(spider: str) -> Settings:
     known: list[str] = []
     for built_in in (False, True) if inside_project() else (True,):
         if built_in:
-            os.environ["SCRAPY_SETTINGS_MODULE"] = BUILT_IN
+            os.environ[_MODULE_VARIABLE] = BUILT_IN
         try:
             settings = get_project_settings()
             names = get_spider_loader(settings).list()
@@ -30,18 +36,25 @@ def project_settings(spider: str) -> Settings:
             problem = f"{type(error).__name__}: {error}"
             raise FleetError(f"this folder's Scrapy project cannot be loaded: {problem}") from None
         if spider in names:
-            settings["ADDONS"].setdefault(ADDON, 0)
+            settings.setdefault_in_component_priority_dict("ADDONS", Addon, 0)
             return settings
         known += names
     raise FleetError(f"there is no spider {spider!r}. Known: {', '.join(sorted(set(known)))}")
 
 
-def spider_keys(spider: str, overrides: Mapping[str, str], arguments: Mapping[str, str]) -> Keys:
-    """The keys that the spider's nodes will use."""
+def inspect_spider(
+    spider: str, overrides: Mapping[str, str], arguments: Mapping[str, str]
+) -> SpiderFacts:
+    chosen = os.environ.get(_MODULE_VARIABLE)
     settings = project_settings(spider)
+    if chosen is None:  # A node that inherited it would not look for the project's folder.
+        del os.environ[_MODULE_VARIABLE]
     settings.setdict(dict(overrides), "cmdline")
     kind = get_spider_loader(settings).load(spider)
     kind.update_settings(settings)
+    built_in = kind.__module__.startswith("scrapy_fleet.")
+    if built_in:
+        kind(**arguments)  # Refuses a bad argument before any seed is pushed.
     seeds = arguments.get("redis_key") or getattr(kind, "redis_key", None)
     stand_in: Any = SimpleNamespace(name=spider, redis_key=seeds)
-    return read_keys(settings, stand_in)
+    return SpiderFacts(read_keys(settings, stand_in), built_in)
