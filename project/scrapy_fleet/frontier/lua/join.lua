@@ -23,7 +23,7 @@ if found ~= 'none' and found ~= (call.queue == 'priority' and 'zset' or 'list') 
 end
 if not new_run and state.filter ~= '' and state.seen > 0 or not alone and state.filter ~= '' then
   if state.filter ~= call.filter then return cmsgpack.pack({conflict = {'filter', state.filter}}) end
-  local imported = state.fingerprint == 'scrapy-redis' and call.fingerprint == 'url'
+  local imported = state.fingerprint == 'scrapy-redis' and call.old_fingerprint == 'scrapy-redis'
   if state.fingerprint ~= call.fingerprint and not imported then
     return cmsgpack.pack({conflict = {'fingerprint', state.fingerprint}})
   end

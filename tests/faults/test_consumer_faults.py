@@ -1,0 +1,58 @@
+from tests.support.servers import MariaDB, wait_until
+
+
+def claimed(trial):
+    return trial.buffer.backlog() - trial.buffer.listed()
+
+
+def block_writes(server, url):
+    """Locks the table, so that the consumer's next batch hangs in the middle of its write."""
+    blocker = server.connect(url.rpartition("/")[2])
+    blocker.query("LOCK TABLES walker WRITE")
+    return blocker
+
+
+def test_a_killed_consumer(start_trial, redis_url, mariadb, mysql_url):
+    trial = start_trial(redis_url, mysql_url)
+    wait_until(lambda: not trial.buffer.backlog())
+    with block_writes(mariadb, mysql_url):
+        trial.allow(100)
+        wait_until(lambda: trial.buffer.listed() > 50, 30, "a backlog")
+        trial.consumer.kill()
+    assert claimed(trial) > 0
+    trial.start_consumer()
+    trial.start_consumer()
+    trial.assert_nothing_lost()
+
+
+def test_a_killed_database(start_trial, redis_url, tmp_path):
+    server = start_trial.enter(MariaDB(tmp_path / "database"))
+    url = server.new_database()
+    trial = start_trial(redis_url, url)
+    blocker = block_writes(server, url)
+    trial.allow(100)
+    wait_until(lambda: trial.buffer.listed() > 50, 30, "a backlog")
+    server.kill()
+    blocker.close()
+    assert claimed(trial) > 0
+    wait_until(lambda: trial.buffer.consumers()[0]["state"] == "waiting for the database")
+    server.start()
+    trial.assert_nothing_lost()
+    assert trial.consumer.poll() is None
+    assert server.password not in trial.consumer.log
+
+
+def test_nodes_wait_for_a_missing_consumer_and_say_why(start_trial, redis_url):
+    trial = start_trial(redis_url, FLEET_MAX_BUFFERED_ITEMS=60)
+    trial.consumer.stop()
+    trial.allow(400)
+    wait_until(lambda: trial.buffer.listed() >= 60 and not trial.fleet.snapshot().in_flight)
+
+    def all_paused():
+        return all("fleet consume" in n.get("note", "") for n in trial.fleet.snapshot().nodes)
+
+    wait_until(all_paused, 20, "the nodes to publish why they wait")
+    assert trial.buffer.listed() < 350
+    assert all("FLEET_MAX_BUFFERED_ITEMS" in node.log for node in trial.nodes)
+    trial.start_consumer()
+    trial.assert_nothing_lost()
