@@ -1,13 +1,19 @@
 """Distributed Scrapy on Redis. The public names are listed in docs/spiders.md."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Addon", "LinkExtractor", "UnusableResponse"]
+if TYPE_CHECKING:
+    from scrapy_fleet.addon import Addon
+    from scrapy_fleet.download.errors import UnusableResponse
+    from scrapy_fleet.spiders.link_extractor import LinkExtractor, Rule
+
+__all__ = ["Addon", "LinkExtractor", "Rule", "UnusableResponse"]
 
 _HOMES = {
     "Addon": "scrapy_fleet.addon",
     "LinkExtractor": "scrapy_fleet.spiders.link_extractor",
+    "Rule": "scrapy_fleet.spiders.link_extractor",
     "UnusableResponse": "scrapy_fleet.download.errors",
 }
 

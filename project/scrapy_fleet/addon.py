@@ -6,7 +6,6 @@ import logging
 import os
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from scrapy.settings import default_settings
@@ -15,8 +14,9 @@ from scrapy_redis.pipelines import RedisPipeline
 
 from fleet_consumer.errors import FleetError
 from fleet_consumer.redis_link import RedisAddress
-from scrapy_fleet.node.adapt import disarm_redis_spider, note_arguments
+from scrapy_fleet.node.adapt import disarm_redis_spider, is_trial, note_arguments
 from scrapy_fleet.node.config import is_set, path_of
+from scrapy_fleet.node.feeds import separate_feeds
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -29,7 +29,6 @@ PIPELINE = "scrapy_fleet.node.pipeline.ItemPipeline"
 DEFAULT_RETRY_TIMES = 8
 
 _ASYNCIO_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
-_TRIAL_COMMANDS = {"bench", "check", "fetch", "genspider", "parse", "shell", "view"}
 _KNOWN_SCHEDULERS = {
     SCHEDULER,
     default_settings.SCHEDULER,
@@ -75,7 +74,8 @@ class Addon:
 
     def update_settings(self, settings: BaseSettings) -> None:
         _keep_installed_loop(settings)
-        if _is_trial():
+        _install_handler(settings)
+        if is_trial():
             _stay_local(settings)
             disarm_redis_spider(self._crawler, self._crawler.spider)
             return
@@ -95,8 +95,10 @@ class Addon:
             _swap(settings, "DOWNLOADER_MIDDLEWARES", stock, f"scrapy_fleet.download.{ours}")
         for ours, order in _ADDED_MIDDLEWARES.items():
             settings["DOWNLOADER_MIDDLEWARES"].setdefault(f"scrapy_fleet.download.{ours}", order)
-        _install_handler(settings)
         _install_pipeline(settings)
+        separate_feeds(self._crawler)
+        if settings.get("JOBDIR"):
+            logger.warning("The queue is in Redis: requests saved in JOBDIR are not read")
 
 
 class _SentinelClient:
@@ -120,13 +122,6 @@ def _keep_installed_loop(settings: BaseSettings) -> None:
     """A script may install its reactor after it has made its CrawlerRunner."""
     if "twisted.internet.reactor" in sys.modules and not is_set(settings, "ASYNCIO_EVENT_LOOP"):
         settings.set("ASYNCIO_EVENT_LOOP", None, "addon")
-
-
-def _is_trial() -> bool:
-    """Whether this is a Scrapy command for trying things out, which must not take real work."""
-    program = Path(sys.argv[0])
-    command = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
-    return "scrapy" in (program.stem, program.parent.name) and command in _TRIAL_COMMANDS
 
 
 def _stay_local(settings: BaseSettings) -> None:
@@ -186,7 +181,9 @@ def _install_pipeline(settings: BaseSettings) -> None:
     if settings.get("FLEET_STORE_ITEMS") is not None:
         store = settings.getbool("FLEET_STORE_ITEMS") and not pushed
     else:
-        store = had_redis or not (named_redis or others or settings.getdict("FEEDS"))
+        store = had_redis or not (
+            named_redis or others or settings["FEEDS"] or settings["FEED_URI"]
+        )
         if not (store or pushed):
             logger.info(
                 "Items go to the project's pipelines and feeds only. FLEET_STORE_ITEMS=True "

@@ -3,14 +3,25 @@
 import gzip
 import json
 import re
+import shutil
 from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
 
+from scrapy_fleet.frontier.control import Control
+from scrapy_fleet.frontier.keys import Keys
+from tests.support.fleet import Fleet
+from tests.support.servers import wait_until
 from tests.support.site import Reply, page, redirect
+
+PROJECTS = Path(__file__).parent / "projects"
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
 SHELVES, SHELF_SIZE = 4, 6
 PRODUCTS = SHELVES * SHELF_SIZE
 PAGES = 1 + SHELVES + PRODUCTS  # what links reach from /
 
+FEEDS = {"FEEDS": {"%(name)s.json": {"format": "json", "overwrite": True}}}
 SCRAPY_REDIS = {
     "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
     "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
@@ -67,9 +78,45 @@ def bag(items):
     return Counter(json.dumps(item, sort_keys=True, ensure_ascii=False) for item in items)
 
 
-def read_feeds(directory, pattern):
-    paths = directory.glob(pattern)
-    return [json.loads(line) for path in paths for line in path.read_text().splitlines()]
+def read_feeds(fleet, spider):
+    """The items in each file that FEEDS has given for the spider."""
+    paths = sorted(fleet.directory.glob(f"{spider}.*json"))
+    return [json.loads(path.read_text()) for path in paths]
+
+
+def fed_items(fleet, spider):
+    return [item for feed in read_feeds(fleet, spider) for item in feed]
+
+
+def pushed_items(client, key):
+    """The items of a Redis list, as a reader that knows nothing of the fleet uses them."""
+    entries = map(json.loads, client.lrange(key, 0, -1))
+    return [{name: value for name, value in entry.items() if name != "_fleet"} for entry in entries]
+
+
+def project(directory, redis_url, shop, module, settings, spider=""):
+    """A user's project, whose spiders are that module of `projects`."""
+    fleet = Fleet(directory, redis_url, spider, (PROJECTS / f"{module}.py").read_text(), settings)
+    fleet.env["SHOP"] = shop.url
+    shutil.copy(PROJECTS / "run_all.py", directory)
+    return fleet
+
+
+@contextmanager
+def held_for_nodes(fleet, names, count):
+    """Keeps the spiders paused until the nodes that the block starts have all joined."""
+    controls = [Control(fleet.client, Keys(name)) for name in names]
+    for control in controls:
+        control.pause()
+    yield
+    wait_until(lambda: fleet.client.hlen("crawler:stats") == count * len(names), 120, "the nodes")
+    for control in controls:
+        control.resume()
+
+
+def add_addon(fleet):
+    with (fleet.directory / "shop" / "settings.py").open("a") as settings:
+        settings.write('ADDONS = {"scrapy_fleet.Addon": 0}\n')
 
 
 def remove_addon(fleet):

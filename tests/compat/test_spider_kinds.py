@@ -1,20 +1,27 @@
 """Two nodes give the items that plain Scrapy gives. All the spiders share three processes."""
 
 import json
-import shutil
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from scrapy_fleet.frontier.control import Control
 from scrapy_fleet.frontier.keys import Keys
-from tests.compat.shop import PAGES, PRODUCTS, bag, read_feeds, remove_addon, serve_shop
-from tests.support.fleet import Fleet
-from tests.support.servers import RedisServer, wait_until
+from tests.compat.shop import (
+    FEEDS,
+    PAGES,
+    PRODUCTS,
+    bag,
+    fed_items,
+    held_for_nodes,
+    project,
+    read_feeds,
+    remove_addon,
+    serve_shop,
+)
+from tests.support.servers import RedisServer
 from tests.support.site import Site
 
-PROJECTS = Path(__file__).parent / "projects"
 ITEM_COUNTS = {
     "start_urls": PAGES + 2,
     "start": 21,
@@ -35,52 +42,38 @@ ORACLES = {name: name for name in ITEM_COUNTS} | {"start_requests": "start_reque
 pytestmark = pytest.mark.xdist_group("spider_kinds")
 
 
-def project(directory, redis, shop):
-    source = (PROJECTS / "kinds.py").read_text()
-    settings = {"CONCURRENT_REQUESTS": 2, "CONCURRENT_REQUESTS_PER_DOMAIN": 4, "DOWNLOAD_DELAY": 0}
-    fleet = Fleet(directory, redis.url, "start", source, settings)
-    fleet.env["SHOP"] = shop.url
-    shutil.copy(PROJECTS / "run_all.py", directory)
-    return fleet
-
-
 @pytest.fixture(scope="module")
 def crawls(tmp_path_factory):
     new = tmp_path_factory.mktemp
+    settings = FEEDS | {"CONCURRENT_REQUESTS": 2, "CONCURRENT_REQUESTS_PER_DOMAIN": 4}
     with (
         RedisServer(new("redis")) as redis,
         Site(serve_shop) as shop,
-        project(new("plain"), redis, shop) as plain,
-        project(new("fleet"), redis, shop) as fleet,
+        project(new("plain"), redis.url, shop, "kinds", settings) as plain,
+        project(new("fleet"), redis.url, shop, "kinds", settings) as fleet,
     ):
         remove_addon(plain)
         oracle = plain.spawn("run_all", *ORACLES.values())
-        controls = {name: Control(fleet.client, Keys(name)) for name in ITEM_COUNTS}
-        for control in controls.values():
-            control.pause()  # until both nodes are there
-        nodes = [fleet.spawn("run_all", *ITEM_COUNTS) for _ in range(2)]
-        wait_until(
-            lambda: fleet.client.hlen("crawler:stats") == 2 * len(controls), 120, "both nodes"
-        )
-        for control in controls.values():
-            control.resume()
+        with held_for_nodes(fleet, ITEM_COUNTS, 2):
+            nodes = [fleet.spawn("run_all", *ITEM_COUNTS) for _ in range(2)]
         for process in oracle, *nodes:
             process.finish()
-        yield SimpleNamespace(plain=plain, fleet=fleet, nodes=nodes, controls=controls)
+        yield SimpleNamespace(plain=plain, fleet=fleet, nodes=nodes)
 
 
 @pytest.mark.parametrize("name", ITEM_COUNTS)
 def test_two_nodes_give_the_items_of_plain_scrapy(crawls, name):
-    expected = read_feeds(crawls.plain.directory, f"{ORACLES[name]}.*.jsonl")
+    expected = fed_items(crawls.plain, ORACLES[name])
     assert len(expected) == ITEM_COUNTS[name]
-    assert bag(read_feeds(crawls.fleet.directory, f"{name}.*.jsonl")) == bag(expected)
-    assert list(crawls.controls[name].failed()) == []
+    assert bag(fed_items(crawls.fleet, name)) == bag(expected)
+    assert list(Control(crawls.fleet.client, Keys(name)).failed()) == []
 
 
 @pytest.mark.parametrize("name", ["start", "start_urls", "start_requests", "crawl", "sitemap"])
-def test_both_nodes_share_the_work(crawls, name):
-    for node in crawls.nodes:
-        assert read_feeds(crawls.fleet.directory, f"{name}.{node.pid}.jsonl")
+def test_both_nodes_share_the_work_and_each_has_its_feed(crawls, name):
+    first, second = read_feeds(crawls.fleet, name)
+    assert first
+    assert second
 
 
 def test_the_files_pipeline_stores_the_same_files(crawls):

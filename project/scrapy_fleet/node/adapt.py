@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
+import traceback
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from scrapy import signals
+from scrapy.commands import ScrapyCommand
 from scrapy_redis.spiders import RedisMixin
 
 from scrapy_fleet.frontier import entry
@@ -21,7 +22,21 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_TRIAL_COMMANDS = {
+    f"scrapy.commands.{name}" for name in ("check", "fetch", "parse", "shell", "view")
+}
+
 _arguments: WeakKeyDictionary[Crawler, str] = WeakKeyDictionary()
+
+
+def is_trial() -> bool:
+    """Whether a Scrapy command for trying things out is running. It must not take real work."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "run":
+            command = frame.f_locals.get("self")
+            if isinstance(command, ScrapyCommand):
+                return any(kind.__module__ in _TRIAL_COMMANDS for kind in type(command).__mro__)
+    return False
 
 
 def note_arguments(crawler: Crawler) -> None:
@@ -30,8 +45,7 @@ def note_arguments(crawler: Crawler) -> None:
     Scrapy keeps a spider's arguments nowhere else. Its attributes are no substitute: they also
     hold what differs on every node, such as a start time.
     """
-    frame = inspect.currentframe()
-    while frame := frame.f_back if frame else None:
+    for frame, _ in traceback.walk_stack(None):
         if frame.f_code.co_qualname in ("Crawler.crawl", "Crawler.crawl_async"):
             given = frame.f_locals
             # Scrapyd gives each process its own `_job`.
@@ -40,11 +54,15 @@ def note_arguments(crawler: Crawler) -> None:
             return
 
 
+def arguments_of(crawler: Crawler) -> str | None:
+    return _arguments.get(crawler)
+
+
 def start_name(crawler: Crawler, spider: Spider) -> bytes:
     """start() runs once a run for each set of spider arguments, on any node that has them."""
     urls = getattr(spider, "start_urls", None)
     listed = sorted(map(str, urls)) if isinstance(urls, list | tuple | set) else None
-    name = ascii((_arguments.get(crawler), listed))
+    name = ascii((arguments_of(crawler), listed))
     return entry.START + entry.digest(name.encode()).hex().encode()
 
 
@@ -54,10 +72,7 @@ def disarm_redis_spider(crawler: Crawler, spider: Spider | None) -> None:
         return
     spider.fetch_data = lambda *_: []
     kind = type(spider)
-    if kind.spider_idle is not RedisMixin.spider_idle:
-        # The override still runs. With this, the stock method that it calls holds no node open.
-        spider.max_idle_time = -1
-    elif spider.server is not None:
+    if spider.server is not None:  # else setup_redis() has not connected it
         crawler.signals.disconnect(spider.spider_idle, signals.spider_idle)
     for name in "next_requests", "schedule_next_requests", "pop_list_queue", "pop_priority_queue":
         if getattr(kind, name) is not getattr(RedisMixin, name):
@@ -67,6 +82,11 @@ def disarm_redis_spider(crawler: Crawler, spider: Spider | None) -> None:
                 kind.__name__,
                 name,
             )
+
+
+def has_own_idle_rule(spider: Spider) -> bool:
+    """Whether a Redis spider overrides spider_idle(), and so decides itself when to close."""
+    return isinstance(spider, RedisMixin) and type(spider).spider_idle is not RedisMixin.spider_idle
 
 
 class _StockStartRequests:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
 
+from fleet_consumer.errors import FleetError
 from scrapy_fleet.download.errors import Refused
 from scrapy_fleet.node.config import number
 from scrapy_fleet.node.pickles import PickleLoader
@@ -34,9 +35,7 @@ class Codec:
             [type(spider).__module__, *settings.getlist("SPIDER_MODULES")],
             settings.getlist("FLEET_PICKLE_ALLOW"),
         )
-        serializer = settings.get("SCHEDULER_SERIALIZER")
-        if isinstance(serializer, str):
-            serializer = import_module(serializer)
+        serializer = _load_serializer(settings.get("SCHEDULER_SERIALIZER") or pickle)
         name = getattr(serializer, "__name__", "")
         self._serializer = None if name in ("pickle", "scrapy_redis.picklecompat") else serializer
         self._text_only = name in _JSON_MODULES
@@ -129,6 +128,16 @@ class Codec:
         if kind is None or not issubclass(kind, Request):
             raise Refused("cannot be read", f"{path} is not a request class of this project")
         return kind
+
+
+def _load_serializer(given: Any) -> Any:
+    try:
+        serializer = import_module(given) if isinstance(given, str) else given
+    except ImportError as error:
+        raise FleetError(f"SCHEDULER_SERIALIZER cannot be imported: {error}") from None
+    if not (hasattr(serializer, "loads") and hasattr(serializer, "dumps")):
+        raise FleetError(f"SCHEDULER_SERIALIZER is {given}, which lacks loads() or dumps()")
+    return serializer
 
 
 def _without_defaults(request: Request) -> dict[str, Any]:

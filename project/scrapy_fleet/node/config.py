@@ -71,6 +71,11 @@ def redis_address(settings: BaseSettings) -> RedisAddress:
     return RedisAddress(url, params)
 
 
+def _namespace(settings: BaseSettings) -> str:
+    """The environment counts, as it does for the `fleet` commands."""
+    return str(settings.get("FLEET_NAMESPACE", os.environ.get("FLEET_NAMESPACE", "")))
+
+
 def _key(settings: BaseSettings, spider: Spider, template: str) -> str:
     try:
         name = template % {"spider": spider.name, "name": spider.name}
@@ -78,7 +83,7 @@ def _key(settings: BaseSettings, spider: Spider, template: str) -> str:
         raise FleetError(
             f"The Redis key name {template!r} may hold only %(spider)s, %(name)s and %%"
         ) from None
-    return qualify(name, settings.get("FLEET_NAMESPACE") or "")
+    return qualify(name, _namespace(settings))
 
 
 def read_keys(settings: BaseSettings, spider: Spider) -> Keys:
@@ -93,7 +98,7 @@ def read_keys(settings: BaseSettings, spider: Spider) -> Keys:
         seed_kind = "zset"
     return Keys(
         spider.name,
-        settings.get("FLEET_NAMESPACE") or "",
+        _namespace(settings),
         seeds=_key(settings, spider, seeds),
         requests=_key(settings, spider, requests),
         items=_key(settings, spider, settings.get("REDIS_ITEMS_KEY") or defaults.PIPELINE_KEY),

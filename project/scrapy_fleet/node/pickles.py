@@ -28,6 +28,10 @@ _PLAIN_DATA = {
     "pathlib": "Path PosixPath PurePosixPath",
     "pathlib._local": "Path PosixPath PurePosixPath",
     "urllib.parse": "ParseResult SplitResult",
+    "re": "_compile",
+    "pytz": "_p _UTC",
+    "lxml.etree": "_ElementUnicodeResult",  # text from XPath, such as CrawlSpider's link_text
+    "scrapy_playwright.page": "PageMethod",
     "scrapy.link": "Link",
     "scrapy.http.headers": "Headers",
 }

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import gc
 import logging
-from time import monotonic
-from typing import TYPE_CHECKING, Self
+from time import monotonic, time
+from typing import TYPE_CHECKING, Any, Self
 
 from scrapy import signals
 from scrapy.core.scheduler import BaseScheduler
@@ -17,6 +17,7 @@ from scrapy_redis.spiders import RedisMixin
 
 from fleet_consumer.errors import FleetError
 from scrapy_fleet.frontier.keys import qualify
+from scrapy_fleet.node.adapt import has_own_idle_rule
 from scrapy_fleet.node.api import NodeView, register
 from scrapy_fleet.node.config import number
 from scrapy_fleet.node.node import IDLE_POLL, Node
@@ -26,6 +27,7 @@ from scrapy_fleet.node.seam import exit_with_error, skip_start
 if TYPE_CHECKING:
     from scrapy import Request, Spider
     from scrapy.crawler import Crawler
+    from scrapy.settings import BaseSettings
     from twisted.internet.defer import Deferred
 
 logger = logging.getLogger(__name__)
@@ -42,6 +44,7 @@ class Scheduler(BaseScheduler):
         self._opened_at = monotonic()
         self._max_idle: float | None = None  # None: exit when dry. 0: wait for ever
         self._idle_timer: asyncio.TimerHandle | None = None
+        self._self_closing: Any = None  # a Redis spider that overrides spider_idle()
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -51,9 +54,7 @@ class Scheduler(BaseScheduler):
         crawler, settings = self._crawler, self._crawler.settings
         redact_logs()
         try:
-            if getattr(spider, "redis_key", None) and not settings.getbool("FLEET_EXIT_WHEN_DONE"):
-                own = getattr(spider, "max_idle_time", None)
-                self._max_idle = float(own or number(settings, "MAX_IDLE_TIME_BEFORE_CLOSE", 0))
+            self._max_idle = _max_idle(settings, spider)
             self._node = Node(crawler, spider)
             register(crawler, NodeView(crawler, self._node))
             _share_namespace(self._node, spider)
@@ -62,13 +63,18 @@ class Scheduler(BaseScheduler):
             skip_start(crawler)
         crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._spider_idle, signals.spider_idle)
+        if has_own_idle_rule(spider):
+            self._self_closing = spider
+            if self._max_idle is None:
+                self._self_closing.max_idle_time = -1  # scrapy-redis's method then never waits
+            crawler.signals.connect(self._self_closing.spider_idle, signals.spider_idle)
 
     def close(self, reason: str) -> Deferred[None]:
         return deferred_from_coro(self._leave(reason))
 
     def __len__(self) -> int:
         """The requests that wait in the whole fleet, as of the last call to Redis."""
-        return self._node._pending if self._node else 0
+        return self._node.pending if self._node else 0
 
     def has_pending_requests(self) -> bool:
         return self._node is None or self._node.has_work
@@ -122,6 +128,9 @@ class Scheduler(BaseScheduler):
         if self._max_idle is None or self._node is None:
             return
         idle = min(self._node.dry_for or 0, monotonic() - self._opened_at)
+        if self._self_closing is not None:
+            # Its handler runs next. If that calls scrapy-redis's, the fleet's idle time counts.
+            self._self_closing.spider_idle_start_time = int(time()) - int(idle)
         if self._max_idle and idle >= self._max_idle:
             return
         if self._idle_timer is not None:
@@ -130,7 +139,15 @@ class Scheduler(BaseScheduler):
             self._idle_timer = asyncio.get_running_loop().call_later(
                 self._max_idle - idle + IDLE_POLL, self._node.engine.wake
             )
-        raise DontCloseSpider
+        if self._self_closing is None:
+            raise DontCloseSpider
+
+
+def _max_idle(settings: BaseSettings, spider: Spider) -> float | None:
+    if not getattr(spider, "redis_key", None) or settings.getbool("FLEET_EXIT_WHEN_DONE"):
+        return None
+    own = getattr(spider, "max_idle_time", None)
+    return number(settings, "MAX_IDLE_TIME_BEFORE_CLOSE", 0) if own is None else float(own)
 
 
 def _share_namespace(node: Node, spider: Spider) -> None:

@@ -127,6 +127,7 @@ class Sitemap(SitemapSpider):
 class XmlFeed(XMLFeedSpider):
     name = "xml"
     start_urls = [f"{SHOP}/index.xml"]
+    iterator = "html"
     itertag = "sitemap"
 
     def parse_node(self, response, node):
