@@ -18,7 +18,17 @@ COMMANDS = {
     "seed": "seed:seed",
     "consume": "consume:consume",
     "export": "export:export",
+    "status": "status:status",
+    "dashboard": "dashboard:dashboard",
+    "failed": "failed:app",
+    "pause": "pause:pause",
+    "resume": "pause:resume",
+    "limit": "limit:limit",
     "proxies": "proxies:app",
+    "wait": "wait:wait",
+    "restart": "restart:restart",
+    "reset": "reset:reset",
+    "doctor": "doctor:doctor",
 }
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 BATCH = 500
 
+# A full Redis refuses a plain HSET, and that is just when an operator wants to pause.
+_PAUSE = "#!lua flags=allow-oom\nreturn redis.call('HSET', KEYS[1], 'paused', 1)"
+
 
 def refuse_newer_format(reply: dict[str, Any], keys: Keys) -> None:
     if "newer_format" in reply:
@@ -47,10 +50,35 @@ class Control:
         self._keys = keys
 
     def pause(self) -> None:
-        self._client.hset(self._keys.own("state"), "paused", 1)
+        self._client.eval(_PAUSE, 1, self._keys.own("state"))
 
     def resume(self) -> None:
         self._client.hdel(self._keys.own("state"), "paused")
+
+    def find_host(self, typed: str) -> str:
+        """The fleet's name for a host that was typed as a URL, with a port, or in capitals."""
+        from ada_url import URL
+
+        # The name of a download slot can be any text.
+        hosts = self._keys.of_run(current_run(self._client, self._keys), "hosts")
+        slot = host_key(typed)
+        if self._client.hexists(hosts, slot) or any(
+            self._client.hmget(self._keys.own("limits"), [b"s:" + slot, b"o:" + slot])
+        ):
+            return typed
+        try:
+            return URL(typed if "://" in typed else f"http://{typed}").hostname.strip("[]")
+        except ValueError:
+            return typed
+
+    def overrides(self) -> dict[str, dict[str, Any]]:
+        """What the operator has set for each host: paused, concurrency, delay (seconds)."""
+        found = {}
+        for field, value in self._client.hscan_iter(self._keys.own("limits"), "o:*", BATCH):
+            limits = found[field[2:].decode(errors="replace")] = json.loads(value)
+            if "delay" in limits:
+                limits["delay"] /= 1000
+        return found
 
     def pause_host(self, host: str) -> bool:
         """Like the other host methods, returns whether this run has met the host."""

@@ -24,6 +24,8 @@ GONE_STATES = ("dead", "stopped", "finished")
 @dataclass(frozen=True)
 class Snapshot:
     state: str  # idle, running, paused or finished
+    paused: bool  # also true of a finished run whose next seeds would wait
+    importing: bool  # scrapy-redis's fingerprints are being copied
     now: float  # seconds, by Redis's clock, like the other times
     run: int
     run_started: float
@@ -39,6 +41,7 @@ class Snapshot:
     items: int  # pushed in this run
     admitted: int  # pages queued in this run, seeds included
     seeds_queued: int
+    stale_seeds: int  # seeds that the filter knew, since the last URL that it did not
     repeats: int  # requests that the filter refused
     over_cap: int  # requests that a page cap refused
     memo_bytes: int
@@ -82,6 +85,8 @@ def read_snapshot(client: Redis, keys: Keys, hosts: int = 10) -> Snapshot:
         state = "running" if left or has_worked else "idle"
     return Snapshot(
         state=state,
+        paused=bool(count("paused")),
+        importing=bool(stored.get("import_key")),
         now=reply["now"] / 1000,
         run=count("run"),
         run_started=count("run_started") / 1000,
@@ -97,13 +102,14 @@ def read_snapshot(client: Redis, keys: Keys, hosts: int = 10) -> Snapshot:
         items=count("items"),
         admitted=count("admitted"),
         seeds_queued=count("seeds_queued"),
+        stale_seeds=count("stale_seeds"),
         repeats=count("repeats"),
         over_cap=count("over_cap"),
         memo_bytes=count("memo_bytes"),
         policy=policy,
         filter=_describe_filter(stored),
         nodes=sorted(
-            (_describe_node(*node, policy["node_timeout"]) for node in reply["nodes"]),
+            (_describe_node(policy["node_timeout"], *node) for node in reply["nodes"]),
             key=lambda node: node["name"],
         ),
         busy_hosts=_hosts(reply["busy_hosts"]),
@@ -123,7 +129,7 @@ def _hosts(described: bytes) -> list[dict[str, Any]]:
     return list(json.loads(described.decode(errors="replace")))  # cjson writes [] as {}
 
 
-def _describe_node(name: bytes, age: int, stats: bytes, timeout: float) -> dict[str, Any]:
+def _describe_node(timeout: float, name: bytes, age: int, stats: bytes) -> dict[str, Any]:
     node = {"name": name.decode(), **json.loads(stats), "heartbeat_age": age / 1000}
     # Only a live node marks others in Redis, and there may be none.
     if age > timeout and node["state"] not in GONE_STATES:

@@ -1,0 +1,53 @@
+"""`fleet doctor`: check the set-up, and say how to mend it."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from fleet_consumer.errors import FleetError
+from scrapy_fleet.cli.target import DbOption, RedisOption, database_url, open_redis
+from scrapy_fleet.cli.terminal import console, printable
+
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "bold red"}
+
+
+def doctor(
+    db: DbOption = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 after a warning too.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a finding.")] = False,
+    redis: RedisOption = None,
+) -> None:
+    """Check Redis, the database, this machine and each spider.
+
+    Says how to mend what it finds, and changes nothing. Exits 1 if there is a problem.
+
+    Example: fleet doctor --db mysql://user:password@localhost/crawl
+    """
+    from rich.text import Text
+
+    from scrapy_fleet.status.checks import Finding, check_database, check_open_files, check_redis
+
+    try:
+        with open_redis(redis) as address:
+            findings = list(check_redis(address))
+    except FleetError as error:  # the private Redis does not start
+        findings = [Finding("redis", "problem", str(error))]
+    findings += [check_database(optional_database_url(db)), check_open_files()]
+    screen, width = console(), max(len(finding.check) for finding in findings)
+    for finding in findings:
+        if as_json:
+            print(json.dumps(finding._asdict()))
+        else:
+            result = Text(f"{finding.result:<9}", _COLOURS[finding.result])
+            rest = printable(f"{finding.check:<{width}}  {finding.text}")
+            screen.print(Text.assemble(result, rest), soft_wrap=True)
+    if {finding.result for finding in findings} - ({"ok"} if strict else {"ok", "warning"}):
+        raise typer.Exit(1)
+
+
+def optional_database_url(db: str | None) -> str | None:
+    try:
+        return database_url(db)
+    except FleetError:
+        return None

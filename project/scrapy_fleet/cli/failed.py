@@ -1,0 +1,127 @@
+"""`fleet failed`: what was given up and why, and queueing it again."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fleet_consumer.errors import FleetError
+from scrapy_fleet.cli.status import open_spider
+from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument
+from scrapy_fleet.cli.terminal import printable, warn
+from scrapy_fleet.status.words import counted
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+    from scrapy_fleet.frontier.keys import Keys
+    from scrapy_fleet.status.failures import Failure
+
+EXAMPLES = 10
+MAX_DETAIL = 300
+
+app = typer.Typer(
+    help="List what was given up, and queue it again.\n\nExample: fleet failed list site",
+    no_args_is_help=True,
+)
+
+IdsArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[ID]...", help="Only these, as the list names them.")
+]
+CauseOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TEXT", help="Only causes that start with this. May be repeated."),
+]
+UrlOption = Annotated[str, typer.Option(metavar="TEXT", help="Only URLs that contain this.")]
+
+
+@app.command("list")
+def list_(
+    spider: SpiderArgument,
+    ids: IdsArgument = None,
+    cause: CauseOption = None,
+    url: UrlOption = "",
+    everything: Annotated[
+        bool, typer.Option("--all", help=f"Show every one, not {EXAMPLES} of each cause.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Every one as a line of JSON, with callback and meta.")
+    ] = False,
+    redis: RedisOption = None,
+    namespace: NamespaceOption = "",
+) -> None:
+    """Show this run's failed requests and the refused items, grouped by cause.
+
+    Example: fleet failed list site --cause "HTTP 404" --all
+    """
+    from scrapy_fleet.status.failures import Choice, group_by_cause, read_failures
+
+    choice = Choice(set(ids or ()), cause or (), url)
+    with open_spider(spider, redis, namespace) as (client, keys):
+        _refuse_unknown(client, keys)
+        failures = read_failures(client, keys, choice)
+        if as_json:
+            for failure in failures:
+                print(json.dumps(failure))
+            return
+        groups = group_by_cause(failures, None if everything else EXAMPLES)
+    if not groups:
+        print("No failure matches." if choice else "Nothing has failed.")
+    for index, (name, total, examples) in enumerate(groups):
+        print("\n" * bool(index) + printable(f"{name}: {total:,}"))
+        for failure in examples:
+            print(printable(f"  {_describe(failure)}"))
+        if total > len(examples):
+            print(f"  and {total - len(examples):,} more; --all shows them")
+
+
+@app.command()
+def retry(
+    spider: SpiderArgument,
+    ids: IdsArgument = None,
+    cause: CauseOption = None,
+    url: UrlOption = "",
+    redis: RedisOption = None,
+    namespace: NamespaceOption = "",
+) -> None:
+    """Queue failed requests and refused items again: all, or those chosen.
+
+    Example: fleet failed retry site --cause timeout --cause "HTTP 5"
+    """
+    from scrapy_fleet.status.failures import Choice, read_failures, retry_failures
+    from scrapy_fleet.status.model import read_status
+
+    choice = Choice(set(ids or ()), cause or (), url)
+    with open_spider(spider, redis, namespace) as (client, keys):
+        _refuse_unknown(client, keys)
+        requests, items = retry_failures(client, keys, read_failures(client, keys, choice))
+        status = read_status(client, keys)
+    name = status.spider_arguments
+    if not requests and not items:
+        if choice:
+            raise FleetError(f"no failure matches; see `fleet failed list {name}`")
+        print("Nothing has failed.")
+        return
+    queued = [counted(n, noun) for n, noun in ((requests, "request"), (items, "item")) if n]
+    print(f"Queued {' and '.join(queued)} again.")
+    if requests and not status.crawl.live_nodes:
+        warn(f"No node is running: `fleet crawl --spider {name}` or a new node takes them.")
+    if items and not status.live_consumers:
+        warn(f"No consumer is running: `fleet consume {name} --drain` stores them.")
+
+
+def _refuse_unknown(client: "Redis", keys: "Keys") -> None:
+    from scrapy_fleet.status.spiders import describe_unknown
+
+    if unknown := describe_unknown(client, keys):
+        raise FleetError(unknown)
+
+
+def _describe(failure: "Failure") -> str:
+    parts = [
+        failure["id"],
+        failure["url"] or failure.get("entry", "")[:MAX_DETAIL],
+        failure["detail"][:MAX_DETAIL],
+        f"(from {failure['referrer']})" if failure.get("referrer") else "",
+    ]
+    return "  ".join(filter(None, parts))

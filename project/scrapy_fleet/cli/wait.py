@@ -1,0 +1,96 @@
+"""`fleet wait`: block until the run is finished and stored."""
+
+import math
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fleet_consumer.errors import FleetError
+from scrapy_fleet.cli.status import open_spider, warn_if_unknown
+from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument
+from scrapy_fleet.cli.terminal import printable, warn
+from scrapy_fleet.status.words import counted
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+    from scrapy_fleet.frontier.keys import Keys
+    from scrapy_fleet.status.model import Status
+
+EXIT_TIMEOUT, EXIT_FAILURES = 3, 4
+POLL = 0.25
+# A node or consumer that was started with the command needs a moment, and is not worth a word.
+QUIET_SECONDS = 5
+_NEEDS_A_PERSON = ("no_node", "no_seeds", "paused", "host_paused", "consumer", "redis_memory")
+
+
+def wait(
+    spider: SpiderArgument,
+    timeout: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Give up and exit 3 after this.")
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 4 if a request failed or an item was refused.")
+    ] = False,
+    redis: RedisOption = None,
+    namespace: NamespaceOption = "",
+) -> None:
+    """Wait until the run is finished and its items are stored.
+
+    After `fleet seed`, `fleet restart` or `fleet failed retry`, it waits for the new work.
+
+    Example: fleet wait site --timeout 3600 && fleet export site -o site.csv
+    """
+    if timeout is not None and math.isnan(timeout):
+        raise typer.BadParameter("give a number of seconds", param_hint="--timeout")
+    with open_spider(spider, redis, namespace) as (client, keys):
+        warn_if_unknown(client, keys)
+        status = _wait(client, keys, math.inf if timeout is None else timeout)
+    crawl = status.crawl
+    figures = [
+        counted(crawl.done, "page"),
+        counted(crawl.items, "item"),
+        f"{crawl.failed:,} failed",
+    ]
+    figures += [f"{status.refused_items:,} refused"] if status.refused_items else []
+    print(printable(f"Run {crawl.run} of {keys.name} is finished: {', '.join(figures)}."))
+    if strict and (crawl.failed or status.refused_items):
+        raise typer.Exit(EXIT_FAILURES)
+
+
+def _wait(client: "Redis", keys: "Keys", timeout: float) -> "Status":
+    from redis import RedisError
+
+    from fleet_consumer.redis_link import is_outage
+    from scrapy_fleet.frontier.keys import Keys
+    from scrapy_fleet.status.bottleneck import Bottleneck, find_bottleneck
+    from scrapy_fleet.status.model import read_status
+
+    started, has_run, told = time.monotonic(), False, set()
+    while True:
+        try:
+            # The first node may bring key names of its own.
+            status = read_status(client, Keys.load(client, keys.spider, keys.namespace))
+        except RedisError as error:
+            if not is_outage(error):
+                raise
+            obstacle = Bottleneck("outage", "Redis is away.")
+        else:
+            if has_run and not status.crawl.run:
+                raise FleetError(f"the crawl of {keys.name} was deleted from Redis")
+            has_run, obstacle = bool(status.crawl.run), find_bottleneck(status)
+            if status.is_complete:
+                if obstacle.kind == "repeats":
+                    warn(f"Warning: {obstacle.text}")
+                return status
+        waited = time.monotonic() - started
+        if waited >= timeout:
+            warn(
+                f"fleet: {keys.name} is not finished and stored after {timeout:g} s. {obstacle.text}"
+            )
+            raise typer.Exit(EXIT_TIMEOUT)
+        if waited > QUIET_SECONDS and obstacle.kind in {*_NEEDS_A_PERSON, "outage"} - told:
+            told.add(obstacle.kind)
+            warn(f"Waiting. {obstacle.text}")
+        time.sleep(min(POLL, timeout - waited))

@@ -1,0 +1,112 @@
+"""What the page shows: each spider's report, its recent past, and samples of its output."""
+
+import json
+from collections import deque
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any
+
+from redis import Redis
+
+from fleet_consumer.errors import FleetError
+from fleet_consumer.record import ENVELOPE
+from fleet_consumer.rows import recent_rows
+from scrapy_fleet.frontier.keys import Keys
+from scrapy_fleet.status.failures import failed_requests, group_by_cause, refused_items
+from scrapy_fleet.status.model import read_status
+from scrapy_fleet.status.report import Report, make_report
+from scrapy_fleet.status.spiders import find_spiders
+
+SAMPLE_SECONDS = 1
+HISTORY_SAMPLES = 900
+SAMPLES_A_SEARCH = 5
+ITEMS_SHOWN, FIELDS_SHOWN, MAX_TEXT = 6, 12, 200
+FAILURES_READ, REFUSED_READ, EXAMPLES_SHOWN = 2000, 20, 2
+_CHARTED = ("time", "pages_per_second", "pending", "buffered_items")
+
+
+class Monitor:
+    """Every method blocks on Redis, so the server calls them in threads."""
+
+    def __init__(self, client: Redis, namespace: str, database: str | None) -> None:
+        self.client = client
+        self._namespace = namespace
+        self._database = database
+        self._spiders: dict[str, Keys] = {}
+        self._history: dict[str, deque[list[float]]] = {}
+        self._last_items: dict[str, list[dict[str, str]]] = {}
+        self._samples = 0
+
+    def find(self, name: str) -> Keys | None:
+        """Only spiders that Redis knows, so that a request cannot name any key it likes."""
+        known = self._spiders.get(name) or self._search().get(name)
+        return known and Keys.load(self.client, known.spider, known.namespace)
+
+    def reports(self) -> list[Report]:
+        return [self._report(keys) for keys in self._search().values()]
+
+    def sample(self) -> None:
+        """Adds a point to each spider's charts."""
+        if self._samples % SAMPLES_A_SEARCH == 0:
+            self._search()
+        self._samples += 1
+        spiders = self._spiders
+        self._history = {
+            name: self._history.get(name) or deque(maxlen=HISTORY_SAMPLES) for name in spiders
+        }
+        for name, keys in spiders.items():
+            with suppress(FleetError):  # the page says what is wrong with this one
+                report = self._report(keys)
+                self._history[name].append([report[field] for field in _CHARTED])
+
+    def overview(self, name: str) -> dict[str, Any]:
+        """Of the named spider, or else of the first."""
+        names = list(self._spiders or self._search())
+        keys = (name and self.find(name)) or (names and self.find(names[0]))
+        if not keys:
+            return {"spiders": [], "status": None, "history": []}
+        history = list(self._history.get(keys.name, ()))
+        return {"spiders": list(self._spiders), "status": self._report(keys), "history": history}
+
+    def examples(self, keys: Keys) -> dict[str, Any]:
+        """A few items, and a few failures of each cause that the start of the list holds."""
+        failures = chain(
+            islice(failed_requests(self.client, keys), FAILURES_READ),
+            islice(refused_items(self.client, keys), REFUSED_READ),
+        )
+        shown = {
+            cause: [{field: one[field][:MAX_TEXT] for field in ("url", "detail")} for one in some]
+            for cause, _, some in group_by_cause(failures, EXAMPLES_SHOWN)
+        }
+        return {"failures": shown, "items": self._recent_items(keys)}
+
+    def _search(self) -> dict[str, Keys]:
+        self._spiders = {keys.name: keys for keys in find_spiders(self.client, self._namespace)}
+        return self._spiders
+
+    def _report(self, keys: Keys) -> Report:
+        return make_report(read_status(self.client, keys))
+
+    def _recent_items(self, keys: Keys) -> list[dict[str, str]]:
+        items = []
+        for entry in reversed(self.client.lrange(keys.items, -ITEMS_SHOWN, -1)):
+            with suppress(ValueError, AttributeError, RecursionError):  # no item: it gets refused
+                items.append(_shorten(json.loads(entry)))
+        earlier = self._last_items.get(keys.name, [])
+        if self._database and len(items) < ITEMS_SHOWN:
+            with suppress(FleetError):  # the consumer reports a database that is away
+                rows = recent_rows(self._database, keys.spider, ITEMS_SHOWN)
+                earlier = [_shorten(row) for row in rows]
+        items += [item for item in earlier if item not in items]
+        self._last_items[keys.name] = items[:ITEMS_SHOWN]
+        return items[:ITEMS_SHOWN]
+
+
+def _shorten(item: dict[str, Any]) -> dict[str, str]:
+    fields = ((k, v) for k, v in item.items() if k != ENVELOPE and v not in (None, "", [], {}))
+    return {name[:MAX_TEXT]: _as_text(value) for name, value in islice(fields, FIELDS_SHOWN)}
+
+
+def _as_text(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text[:MAX_TEXT]

@@ -1,0 +1,143 @@
+"""The dashboard's routes."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from importlib.resources import files
+
+from aiohttp import web
+from prometheus_client.exposition import choose_encoder
+from redis import RedisError
+
+from fleet_consumer.errors import FleetError, redact
+from scrapy_fleet.dashboard.actions import ACTIONS
+from scrapy_fleet.dashboard.guard import SECURITY_HEADERS, Guard
+from scrapy_fleet.dashboard.metrics import FleetMetrics
+from scrapy_fleet.dashboard.monitor import SAMPLE_SECONDS, Monitor
+from scrapy_fleet.frontier.keys import Keys
+
+MAX_BODY_BYTES = 2**20
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/app.js": ("app.js", "text/javascript"),
+    "/charts.js": ("charts.js", "text/javascript"),
+    "/elements.js": ("elements.js", "text/javascript"),
+    "/panels.js": ("panels.js", "text/javascript"),
+    "/style.css": ("style.css", "text/css"),
+    "/icon.svg": ("icon.svg", "image/svg+xml"),
+}
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+class Routes:
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+
+    async def file(self, request: web.Request) -> web.Response:
+        name, kind = _FILES[request.path]
+        text = files("scrapy_fleet.dashboard").joinpath("static", name).read_text("utf-8")
+        return web.Response(text=text, content_type=kind)
+
+    async def health(self, _: web.Request) -> web.Response:
+        try:
+            await asyncio.to_thread(self._monitor.client.ping)
+        except RedisError:  # anyone may ask, so give no address
+            return web.Response(text="Redis does not answer\n", status=503)
+        return web.Response(text="ok\n")
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        encode, kind = choose_encoder(request.headers.get("Accept", ""))
+        reports = await asyncio.to_thread(self._monitor.reports)
+        return web.Response(body=encode(FleetMetrics(reports)), headers={"Content-Type": kind})
+
+    async def overview(self, request: web.Request) -> web.Response:
+        name = request.query.get("spider", "")
+        return web.json_response(await asyncio.to_thread(self._monitor.overview, name))
+
+    async def examples(self, request: web.Request) -> web.Response:
+        keys = await self._spider(request.query.get("spider", ""))
+        return web.json_response(await asyncio.to_thread(self._monitor.examples, keys))
+
+    async def act(self, request: web.Request) -> web.Response:
+        action = ACTIONS.get(request.match_info["action"])
+        if action is None:
+            raise web.HTTPNotFound(text="There is no such action.")
+        fields = None
+        with suppress(ValueError, LookupError, RecursionError):
+            fields = await request.json()
+        if not isinstance(fields, dict) or not all(isinstance(v, str) for v in fields.values()):
+            raise web.HTTPBadRequest(text="Send a JSON object of strings.")
+        keys = await self._spider(fields.get("spider", ""))
+        message = await asyncio.to_thread(action, self._monitor.client, keys, fields)
+        return web.json_response({"message": message})
+
+    async def _spider(self, name: str) -> Keys:
+        if keys := await asyncio.to_thread(self._monitor.find, name):
+            return keys
+        raise web.HTTPNotFound(text="There is no such spider.")
+
+
+def make_app(monitor: Monitor, guard: Guard) -> web.Application:
+    @web.middleware
+    async def protect(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path != "/healthz":
+            guard.check(request, public=request.path in _FILES)
+        try:
+            return await handler(request)
+        except FleetError as error:
+            raise web.HTTPBadRequest(text=redact(str(error))) from None
+        except RedisError as error:
+            raise web.HTTPServiceUnavailable(text=redact(f"Redis: {error}")) from None
+
+    async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(SECURITY_HEADERS)
+
+    routes = Routes(monitor)
+    app = web.Application(middlewares=[protect], client_max_size=MAX_BODY_BYTES)
+    app.on_response_prepare.append(add_headers)
+    app.add_routes(web.get(path, routes.file) for path in _FILES)
+    app.router.add_get("/healthz", routes.health)
+    app.router.add_get("/metrics", routes.metrics)
+    app.router.add_get("/api/overview", routes.overview)
+    app.router.add_get("/api/examples", routes.examples)
+    app.router.add_post("/api/{action}", routes.act)
+    return app
+
+
+def serve(
+    monitor: Monitor, guard: Guard, host: str, port: int, announce: Callable[[str], object]
+) -> None:
+    """Returns after SIGINT or SIGTERM. `announce` gets the URL once the server listens."""
+
+    async def run() -> None:
+        stop = asyncio.Event()
+        for number in signal.SIGINT, signal.SIGTERM:
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        runner = web.AppRunner(make_app(monitor, guard), access_log=None, shutdown_timeout=2)
+        await runner.setup()
+        try:
+            announce(await _listen(runner, host, port))
+            while not stop.is_set():
+                with suppress(RedisError):  # a gap in the charts; the page says why
+                    await asyncio.to_thread(monitor.sample)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), SAMPLE_SECONDS)
+        finally:
+            await runner.cleanup()
+
+    asyncio.run(run())
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int) -> str:
+    try:
+        await web.TCPSite(runner, host.strip("[]"), port).start()
+    except OSError as error:
+        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        raise FleetError(
+            f"cannot listen on {host} port {port}: {reason}. Change --host or --port"
+        ) from None
+    address, port = runner.addresses[0][:2]
+    return f"http://{f'[{address}]' if ':' in address else address}:{port}/"

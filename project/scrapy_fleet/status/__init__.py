@@ -1,0 +1,1 @@
+"""How a fleet is doing, as the commands, the dashboard and the metrics all tell it."""

@@ -1,0 +1,273 @@
+"""Names what holds a crawl back, in one sentence with the remedy."""
+
+import shlex
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from scrapy_fleet.status.model import Status
+from scrapy_fleet.status.words import counted, duration, size
+
+NEARLY = 0.9  # of a limit: a figure that is pressed against one hovers just below it
+BUSY_CPU_PERCENT = 80
+
+
+class Bottleneck(NamedTuple):
+    kind: str
+    text: str
+
+
+def find_bottleneck(status: Status) -> Bottleneck:
+    for rule in _RULES:
+        if found := rule(status):
+            return found
+    return Bottleneck("none", "Nothing is holding the crawl back.")
+
+
+def find_warnings(status: Status) -> list[str]:
+    """What needs attention even if it does not slow the crawl."""
+    crawl, spider, warnings = status.crawl, status.spider_arguments, []
+    if crawl.filter["losses"]:
+        warnings.append(
+            "Keys of the dupefilter (Bloom filter) were deleted from Redis, so this run may "
+            "crawl pages again; find what deletes keys there."
+        )
+    if dead := sum(node["state"] == "dead" for node in crawl.nodes):
+        warnings.append(
+            f"{counted(dead, 'node')} died or froze; live nodes take over the leases, "
+            "and the node's log says what happened."
+        )
+    if status.buffered_items and find_bottleneck(status).kind != "consumer":
+        warnings += filter(None, [_storage_trouble(status)])
+    if status.refused_items:
+        warnings.append(
+            f"The database refused {counted(status.refused_items, 'item')}; "
+            f"`fleet failed list {spider}` says why."
+        )
+    if crawl.over_cap:
+        warnings.append(
+            f"FLEET_MAX_PAGES or FLEET_MAX_PAGES_PER_HOST left out "
+            f"{counted(crawl.over_cap, 'request')}; raise it to crawl more."
+        )
+    if crawl.paused and crawl.state == "finished":
+        warnings.append(f"New seeds will wait until `fleet resume {spider}`.")
+    return warnings
+
+
+def _redis_memory(status: Status) -> Bottleneck | None:
+    used, most = status.redis_bytes, status.redis_max_bytes
+    if not most or used < NEARLY * most:
+        return None
+    remedy = f" or run `fleet consume {status.spider_arguments}`" if status.buffered_items else ""
+    return Bottleneck(
+        "redis_memory",
+        f"Redis has used {size(used)} of its {size(most)}, and the crawl stalls at the limit; "
+        f"raise maxmemory{remedy}.",
+    )
+
+
+def _paused(status: Status) -> Bottleneck | None:
+    if status.crawl.state != "paused":
+        return None
+    return Bottleneck(
+        "paused", f"The crawl is paused; `fleet resume {status.spider_arguments}` continues it."
+    )
+
+
+def _no_node(status: Status) -> Bottleneck | None:
+    crawl, keys = status.crawl, status.keys
+    if crawl.live_nodes or crawl.state != "running":
+        return None
+    command = f"scrapy crawl {keys.spider}"
+    command += f" -s FLEET_NAMESPACE={keys.namespace}" if keys.namespace else ""
+    if crawl.run:
+        trouble = f"No node is running, with {counted(status.left, 'request')} left"
+    else:
+        waiting = counted(status.left, "seed" if crawl.seeds == status.left else "request")
+        trouble = f"No node has ever run {keys.name}, which has {waiting} waiting"
+    return Bottleneck("no_node", f"{trouble}; start one with `{command}`.")
+
+
+def _storage_trouble(status: Status) -> str | None:
+    waiting = f"{counted(status.buffered_items, 'item')} in Redis"
+    if not status.live_consumers:
+        command = f"fleet consume {status.spider_arguments}"
+        return f"No consumer is storing the {waiting}; start one with `{command}`."
+    for consumer in status.live_consumers:
+        if consumer["state"] == "waiting for the database":
+            return f"The {waiting} must wait until the database is mended: {consumer['last_error']}"
+    return None
+
+
+def _consumer(status: Status) -> Bottleneck | None:
+    most, buffered = status.crawl.policy.get("max_items"), status.buffered_items
+    full = most and buffered >= NEARLY * most
+    if not buffered or (status.left and not full):
+        return None
+    if trouble := _storage_trouble(status):
+        held = "The nodes wait at FLEET_MAX_BUFFERED_ITEMS. " if status.left else ""
+        return Bottleneck("consumer", held + trouble)
+    if not full:
+        return Bottleneck("none", f"The last {counted(buffered, 'item')} will soon be stored.")
+    return Bottleneck(
+        "consumer",
+        f"The database takes items more slowly than the nodes find them ({buffered:,} wait); "
+        f"start another `fleet consume {status.spider_arguments}`, or speed up the database.",
+    )
+
+
+def _repeats(status: Status) -> Bottleneck | None:
+    crawl = status.crawl
+    if crawl.state != "finished" or not crawl.stale_seeds:
+        return None
+    return Bottleneck(
+        "repeats",
+        f"Run {crawl.run} had already seen the last {counted(crawl.stale_seeds, 'seed')}, and "
+        f"every link there was a repeat; to crawl it all again, run `fleet restart "
+        f"{status.spider_arguments}` and push the seeds.",
+    )
+
+
+def _no_work(status: Status) -> Bottleneck | None:
+    crawl, spider = status.crawl, status.spider_arguments
+    if crawl.state == "finished":
+        failures = f"; `fleet failed list {spider}` shows what failed" if crawl.failed else ""
+        return Bottleneck("none", f"Run {crawl.run} is finished{failures}.")
+    if crawl.state != "idle":
+        return None
+    node = "" if crawl.live_nodes else ", and start a node"
+    return Bottleneck(
+        "no_seeds", f"There is nothing to crawl; push a seed with `fleet seed {spider} URL`{node}."
+    )
+
+
+def _importing(status: Status) -> Bottleneck | None:
+    if not status.crawl.importing:
+        return None
+    return Bottleneck(
+        "importing", "scrapy-redis's fingerprints are being imported; the crawl starts after that."
+    )
+
+
+def _node_cpu(status: Status) -> Bottleneck | None:
+    nodes = status.crawl.live_nodes
+    cpu = sum(node["cpu_percent"] for node in nodes) / len(nodes)
+    if cpu < BUSY_CPU_PERCENT:
+        return None
+    return Bottleneck(
+        "node_cpu",
+        f"The nodes are short of CPU ({cpu:.0f}% of a core each); add nodes, one a core.",
+    )
+
+
+def _host_trouble(status: Status) -> Bottleneck | None:
+    crawl = status.crawl
+    stopped = [host for host in crawl.busy_hosts if host["state"] != "ok"]
+    if 2 * sum(host["pending"] for host in stopped) <= crawl.queued + crawl.parked:
+        return None
+    host = stopped[0]
+    resume = f"`fleet resume {_host_arguments(status, host)}`"
+    if host["state"] == "paused":
+        return Bottleneck(
+            "host_paused",
+            f"{host['host']} is paused, with {counted(host['pending'], 'request')} waiting; "
+            f"{resume} continues it.",
+        )
+    return Bottleneck(
+        "host_down",
+        f"The fleet is backing off from {host['host']} ({host['trouble'] or host['state']}); "
+        f"wait, or run {resume} once the host is well.",
+    )
+
+
+def _rate_limit(status: Status) -> Bottleneck | None:
+    spacing = status.crawl.policy["spacing"]
+    if not spacing or status.rate < 0.7 * 1000 / spacing:
+        return None
+    return Bottleneck(
+        "rate_limit",
+        f"The fleet is at its limit of {1000 / spacing:g} requests a second; "
+        "raise FLEET_MAX_REQUESTS_PER_SECOND.",
+    )
+
+
+def _nodes_full(status: Status) -> Bottleneck | None:
+    nodes = status.crawl.live_nodes
+    downloads, capacity = (sum(node[field] for node in nodes) for field in ("open", "capacity"))
+    if downloads < 0.75 * capacity:
+        return None
+    # More room on the nodes is of no use while the only host gives no more.
+    if status.crawl.busy_host_count == 1 and _host_limit(status):
+        return None
+    return Bottleneck(
+        "slow_answers",
+        f"The nodes have {downloads:,} of their {capacity:,} downloads open, waiting for "
+        f"answers{_how_slow(status)}; raise CONCURRENT_REQUESTS or add nodes.",
+    )
+
+
+def _host_limit(status: Status) -> Bottleneck | None:
+    for host in status.crawl.busy_hosts:
+        if host["state"] == "ok" and (text := _describe_limit(status, host)):
+            others = status.crawl.busy_host_count - 1
+            name = host["host"] + (f", the busiest of {others + 1:,} hosts," if others else "")
+            return Bottleneck("host_limit", f"{name} {text}.")
+    return None
+
+
+def _describe_limit(status: Status, host: dict[str, Any]) -> str | None:
+    limit, delay = host["limit"], host["delay"]
+    command = f"if the site can take more, run `fleet limit {_host_arguments(status, host)}"
+    if delay and delay * limit >= status.mean_latency:
+        pace = f"one request every {duration(delay)}"
+        if host["crawl_delay"] >= delay:
+            return f"asks in its robots.txt for {pace}; only its owner can allow more"
+        return f"is at its limit of {pace}; {command} --delay {delay / 2:g}`"
+    if host["open"] < 0.75 * limit:
+        return None
+    reached = f"is at its limit of {counted(limit, 'request')} at a time"
+    if limit < host["max_limit"]:
+        return f"{reached}, which rises by itself while the host answers well"
+    return f"{reached}{_how_slow(status)}; {command} --concurrency {2 * limit}`"
+
+
+def _last_pages(status: Status) -> Bottleneck | None:
+    crawl = status.crawl
+    if crawl.pending > crawl.retrying:
+        return None
+    if crawl.retrying > crawl.in_flight:
+        waiting = counted(crawl.retrying, "request")
+        return Bottleneck("retries", f"{waiting} met an error and will be tried again; just wait.")
+    if not any(node["open"] for node in crawl.live_nodes):
+        return None
+    return Bottleneck(
+        "slow_answers",
+        f"The queue is empty, and the nodes await answers for the {counted(crawl.in_flight, 'page')}"
+        f" in flight{_how_slow(status)}; more nodes would not help.",
+    )
+
+
+def _how_slow(status: Status) -> str:
+    return f" ({duration(status.mean_latency)} each)" if status.mean_latency else ""
+
+
+def _host_arguments(status: Status, host: dict[str, Any]) -> str:
+    # People paste these commands, and a crawled page chose the host's name.
+    return f"{status.spider_arguments} {shlex.quote(host['host'])}"
+
+
+# What stops a crawl comes before what slows it. From _importing on, a node is alive and has work.
+_RULES: tuple[Callable[[Status], Bottleneck | None], ...] = (
+    _redis_memory,
+    _paused,
+    _no_node,
+    _consumer,
+    _repeats,
+    _no_work,
+    _importing,
+    _node_cpu,
+    _host_trouble,
+    _rate_limit,
+    _nodes_full,
+    _host_limit,
+    _last_pages,
+)

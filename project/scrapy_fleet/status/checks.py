@@ -1,0 +1,161 @@
+"""The checks of `fleet doctor`. None of them changes anything."""
+
+import resource
+from collections.abc import Iterator
+from contextlib import closing
+from difflib import get_close_matches
+from typing import Any, Literal, NamedTuple
+
+from redis import Redis, RedisError
+
+from fleet_consumer.errors import FleetError, redact
+from fleet_consumer.redis_link import RedisAddress, check_server
+from scrapy_fleet.frontier.keys import Keys
+from scrapy_fleet.status.bottleneck import NEARLY, find_bottleneck, find_warnings
+from scrapy_fleet.status.model import read_status
+from scrapy_fleet.status.spiders import SCAN_STEP
+from scrapy_fleet.status.words import counted, size
+
+MIN_OPEN_FILES = 4096
+MAX_STRAY_KEYS = 20
+_COUNT_BY_TYPE = {b"list": "LLEN", b"set": "SCARD", b"zset": "ZCARD"}
+_STALLS = ("no_node", "paused", "consumer", "repeats", "host_paused", "host_down")
+
+
+class Finding(NamedTuple):
+    check: str
+    result: Literal["ok", "warning", "problem"]
+    text: str  # unless all is well, it ends with the remedy
+
+
+def check_redis(address: RedisAddress) -> Iterator[Finding]:
+    try:
+        with address.connect() as client:
+            yield from _check_server(client, address)
+            spiders = Keys.load_all(client)
+            yield from _check_seeds(client, spiders)
+            for keys in spiders:
+                yield from _check_spider(client, keys)
+    except FleetError as error:
+        yield Finding("redis", "problem", f"{error}.")
+    except RedisError as error:
+        cause = redact(str(error)).rstrip(".")
+        remedy = "Start it, or correct --redis or REDIS_URL."
+        yield Finding("redis", "problem", f"{address} cannot be used: {cause}. {remedy}")
+
+
+def check_database(url: str | None) -> Finding:
+    from fleet_consumer.database import Database, NoDatabase
+
+    if url is None:
+        return Finding(
+            "database", "warning", "None is given; set --db or DATABASE_URL to check it."
+        )
+    try:
+        with closing(Database(url, "read")) as database, database.transaction() as connection:
+            tables = "SHOW TABLES" if database.is_mysql else "SELECT name FROM sqlite_master"
+            connection.exec_driver_sql(tables).all()
+    except NoDatabase as error:
+        return Finding("database", "warning", f"{error} yet; `fleet consume` will try to make it.")
+    except FleetError as error:
+        remedy = "Check that it runs, and correct --db or DATABASE_URL."
+        return Finding("database", "problem", f"{str(error).rstrip('.')}. {remedy}")
+    return Finding("database", "ok", f"{database} answers.")
+
+
+def check_open_files() -> Finding:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if most == resource.RLIM_INFINITY:
+        return Finding("open files", "ok", "There is no limit.")
+    if most >= MIN_OPEN_FILES:
+        return Finding("open files", "ok", f"A process may open {most:,}.")
+    return Finding(
+        "open files",
+        "warning",
+        f"A process may open only {most:,}, and a node needs one for each connection; "
+        "run `ulimit -n 65536` before you start it, or set LimitNOFILE in its systemd unit.",
+    )
+
+
+def _check_server(client: Redis, address: RedisAddress) -> Iterator[Finding]:
+    try:
+        info = client.info()
+    except RedisError:
+        check_server(client)  # it has words for each refusal
+        raise
+    version = info.get("valkey_version") or info["redis_version"]
+    yield Finding("redis", "ok", f"{address} answers, with version {version}.")
+    try:
+        check_server(client)
+        if info["role"] != "master":
+            raise FleetError("This server is a replica: name the master, or use Sentinel")
+    except FleetError as error:
+        yield Finding("server", "problem", f"{error}.")
+    else:
+        yield Finding("server", "ok", "It is recent enough, is no Cluster, and evicts no keys.")
+    if client.get_connection_kwargs().get("password"):
+        yield Finding("password", "ok", "Redis accepted the password.")
+    else:
+        remedy = "set requirepass, and put the password in REDIS_URL."
+        yield Finding("password", "warning", f"Whoever reaches Redis can run the crawl; {remedy}")
+    yield _check_persistence(info)
+    used, most = info["used_memory"], info.get("maxmemory")
+    if most and used >= NEARLY * most:
+        remedy = "raise maxmemory, or store the items with `fleet consume`."
+        yield Finding("memory", "problem", f"Redis has used {size(used)} of {size(most)}; {remedy}")
+    else:
+        limit = f" of {size(most)}" if most else ", with no limit"
+        yield Finding("memory", "ok", f"Redis uses {size(used)}{limit}.")
+
+
+def _check_persistence(info: dict[str, Any]) -> Finding:
+    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
+        text = "Redis cannot write to its disk; free some space, and read its log."
+        return Finding("persistence", "problem", text)
+    if not info.get("aof_enabled"):
+        text = "A crash of Redis would lose all since its last snapshot; set appendonly yes."
+        return Finding("persistence", "warning", text)
+    return Finding("persistence", "ok", "The append-only file is on.")
+
+
+def _check_seeds(client: Redis, spiders: list[Keys]) -> Iterator[Finding]:
+    read = {keys.seeds: keys for keys in spiders}
+    findings = []
+    for key, keys in read.items():
+        if (kind := _type_of(client, key)) not in ("none", keys.seed_kind):
+            text = f"{key} is a {kind}, but {keys.name} reads a {keys.seed_kind}; "
+            findings.append(Finding("seeds", "problem", text + "delete it and use `fleet seed`."))
+    # Slips such as start_url, start-urls and startUrls too.
+    for raw in client.scan_iter("*[sS]tart*[uU][rR][lL]*", count=SCAN_STEP):
+        key = raw.decode(errors="replace")
+        own = any(key.startswith((keys.own(""), keys.items, keys.requests)) for keys in spiders)
+        if key not in read and not own and len(findings) < MAX_STRAY_KEYS:
+            findings += _describe_stray(client, raw, list(read))
+    yield from findings or [Finding("seeds", "ok", "No seeds wait under a key that nobody reads.")]
+
+
+def _describe_stray(client: Redis, raw: bytes, read: list[str]) -> Iterator[Finding]:
+    key = raw.decode(errors="replace")
+    if command := _COUNT_BY_TYPE.get(_type_of(client, raw).encode()):
+        seeds = counted(client.execute_command(command, raw), "seed")  # type: ignore[no-untyped-call]
+        remedy = "start its spider, or push to the key SPIDER:start_urls"
+        if close := get_close_matches(key, read, 1, cutoff=0.8):
+            remedy = f"if you meant {close[0]}, push there instead"
+        yield Finding("seeds", "warning", f"No spider reads {key}, which holds {seeds}; {remedy}.")
+
+
+def _type_of(client: Redis, key: str | bytes) -> str:
+    kind = client.type(key)
+    return kind.decode() if isinstance(kind, bytes) else kind
+
+
+def _check_spider(client: Redis, keys: Keys) -> Iterator[Finding]:
+    status, check = read_status(client, keys), f"spider {keys.name}"
+    troubles = find_warnings(status)
+    if (bottleneck := find_bottleneck(status)).kind in _STALLS:
+        troubles.insert(0, bottleneck.text)
+    for text in troubles:
+        yield Finding(check, "warning", text)
+    if not troubles:
+        nodes = counted(len(status.crawl.live_nodes), "node")
+        yield Finding(check, "ok", f"It is {status.crawl.state}, with {nodes}.")

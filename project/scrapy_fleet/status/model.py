@@ -1,0 +1,87 @@
+"""All that is known of one spider, read at a cost that does not depend on the size of its crawl."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from redis import Redis
+
+from fleet_consumer.buffer import ItemBuffer
+from scrapy_fleet.frontier.keys import Keys
+from scrapy_fleet.frontier.snapshot import LATENCY_BUCKETS, Snapshot, read_snapshot
+
+
+@dataclass(frozen=True)
+class Status:
+    keys: Keys
+    crawl: Snapshot
+    buffered_items: int
+    stored_items: int
+    refused_items: int
+    consumers: list[dict[str, Any]]  # see ItemBuffer.consumers
+    redis_bytes: int
+    redis_max_bytes: int  # 0: no limit
+
+    @property
+    def left(self) -> int:
+        return self.crawl.pending + self.crawl.in_flight
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the run is finished, and each of its items is stored or set aside."""
+        return self.crawl.state == "finished" and not self.buffered_items
+
+    @property
+    def rate(self) -> float:
+        """Pages a second, over the last few seconds."""
+        nodes = self.crawl.live_nodes if self.left else []
+        return float(round(sum(node["pages_per_second"] for node in nodes), 1))
+
+    @property
+    def seconds_left(self) -> float | None:
+        """For the pages known so far. The links on them will add to it."""
+        moving = self.rate and self.crawl.state == "running"
+        return round(self.left / self.rate, 1) if moving else None
+
+    @property
+    def live_consumers(self) -> list[dict[str, Any]]:
+        return [consumer for consumer in self.consumers if consumer["alive"]]
+
+    @property
+    def mean_latency(self) -> float:
+        return self.crawl.latency_sum / max(1, sum(self.crawl.latency_counts))
+
+    @property
+    def spider_arguments(self) -> str:
+        """What names this spider on the command line of `fleet`."""
+        namespace = self.keys.namespace
+        return self.keys.spider + (f" --namespace {namespace}" if namespace else "")
+
+
+def read_status(client: Redis, keys: Keys) -> Status:
+    # In this order: once the crawl has finished, no item can arrive behind the count.
+    crawl = read_snapshot(client, keys)
+    buffer = ItemBuffer(client, keys.items)
+    memory = client.info("memory")
+    return Status(
+        keys=keys,
+        crawl=crawl,
+        buffered_items=buffer.backlog(),
+        stored_items=buffer.stored(),
+        refused_items=buffer.refused_count(),
+        consumers=buffer.consumers(),
+        # As Redis counts against maxmemory: without the buffers of its AOF and replicas.
+        redis_bytes=memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0),
+        redis_max_bytes=memory.get("maxmemory", 0),
+    )
+
+
+def latency_percentile(counts: Sequence[int], share: float) -> float | None:
+    """Interpolates within a bucket, as Prometheus's histogram_quantile does."""
+    rank, lower = share * sum(counts), 0.0
+    for count, upper in zip(counts, LATENCY_BUCKETS, strict=True):
+        if count and rank <= count:
+            return lower if upper == math.inf else round(lower + (upper - lower) * rank / count, 4)
+        rank, lower = rank - count, upper
+    return None

@@ -1,0 +1,66 @@
+"""The public form of a status. `fleet status --json` prints it, and every view is drawn from it."""
+
+import math
+from typing import Any
+
+from scrapy_fleet.frontier.snapshot import GONE_STATES, LATENCY_BUCKETS
+from scrapy_fleet.status.bottleneck import find_bottleneck, find_warnings
+from scrapy_fleet.status.model import Status, latency_percentile
+
+Report = dict[str, Any]
+
+
+def make_report(status: Status) -> Report:
+    """docs/commands.md describes each field."""
+    crawl, counts = status.crawl, status.crawl.latency_counts
+    hosts = {host["host"]: host for host in crawl.busy_hosts + crawl.troubled_hosts}
+    nodes = [_describe_node(node) for node in crawl.nodes]
+    elapsed = (crawl.finished_at or crawl.now) - crawl.run_started
+    return {
+        "spider": status.keys.name,
+        "state": crawl.state,
+        "paused": crawl.paused,
+        "run": crawl.run,
+        "time": crawl.now,
+        "elapsed_seconds": round(elapsed, 1) if crawl.run else None,
+        "pending": crawl.pending,
+        "seeds": crawl.seeds,
+        "queued": crawl.queued,
+        "parked": crawl.parked,
+        "retrying": crawl.retrying,
+        "in_flight": crawl.in_flight,
+        "done": crawl.done,
+        "failed": crawl.failed,
+        "failed_causes": dict(sorted(crawl.failed_causes.items(), key=lambda c: (-c[1], c[0]))),
+        "pages_per_second": status.rate,
+        "seconds_left": status.seconds_left,
+        "items": crawl.items,
+        "buffered_items": status.buffered_items,
+        "stored_items": status.stored_items,
+        "refused_items": status.refused_items,
+        "bottleneck": find_bottleneck(status)._asdict(),
+        "warnings": find_warnings(status),
+        "nodes": sorted(nodes, key=lambda node: not node["alive"]),
+        "consumers": status.consumers,
+        "hosts": list(hosts.values()),
+        "busy_hosts": crawl.busy_host_count,
+        "troubled_hosts": crawl.troubled_host_count,
+        "latency": {
+            "count": sum(counts),
+            "sum": crawl.latency_sum,
+            **{f"p{rank}": latency_percentile(counts, rank / 100) for rank in (50, 95, 99)},
+            "buckets": [
+                {"up_to": None if bound == math.inf else bound, "count": count}
+                for bound, count in zip(LATENCY_BUCKETS, counts, strict=True)
+            ],
+        },
+        "filter": crawl.filter,
+        "redis": {"used_bytes": status.redis_bytes, "max_bytes": status.redis_max_bytes or None},
+    }
+
+
+def _describe_node(node: dict[str, Any]) -> dict[str, Any]:
+    if node["state"] not in GONE_STATES:
+        return node | {"alive": True}
+    # Its last words are no longer true.
+    return node | {"alive": False, "pages_per_second": 0, "cpu_percent": 0, "open": 0}

@@ -1,0 +1,45 @@
+"""Finds the spiders on a Redis, also those that have seeds and have never had a node."""
+
+from collections.abc import Iterator
+
+from redis import Redis
+
+from scrapy_fleet.frontier.keys import SPIDERS, Keys
+
+SCAN_STEP = 1000
+MAX_SCAN_STEPS = 20
+_SEEDS_SUFFIX = ":start_urls"
+
+
+def find_spiders(client: Redis, namespace: str = "", *, thorough: bool = False) -> list[Keys]:
+    """With a namespace, only its spiders. Unless `thorough`, a huge Redis is searched in part."""
+    spiders = {keys.name: keys for keys in Keys.load_all(client)}
+    read = {keys.seeds for keys in spiders.values()}
+    for key in _seed_keys(client, thorough):
+        name = key.removesuffix(_SEEDS_SUFFIX)
+        prefix, _, spider = name.rpartition(":")
+        if spider and key not in read:
+            spiders.setdefault(name, Keys(spider, prefix))
+    wanted = namespace.rstrip(":")
+    return [
+        keys for _, keys in sorted(spiders.items()) if wanted in ("", keys.namespace.rstrip(":"))
+    ]
+
+
+def describe_unknown(client: Redis, keys: Keys) -> str | None:
+    """Says so if Redis has nothing of this spider, which often means a slip in its name."""
+    has_work = client.exists(keys.seeds, keys.requests, keys.items, f"{keys.items}:refused")
+    if has_work or client.hexists(SPIDERS, keys.name):
+        return None
+    others = ", ".join(other.name for other in find_spiders(client)[:20])
+    return f"no spider {keys.name} has run on this Redis" + (f" (it has {others})" * bool(others))
+
+
+def _seed_keys(client: Redis, thorough: bool) -> Iterator[str]:
+    cursor, steps = 0, 0
+    while thorough or steps < MAX_SCAN_STEPS:
+        cursor, found = client.scan(cursor, f"*{_SEEDS_SUFFIX}", SCAN_STEP)
+        yield from (key.decode(errors="replace") for key in found if isinstance(key, bytes))
+        steps += 1
+        if not cursor:
+            return
