@@ -1,9 +1,9 @@
 """`python -m benchmarks [NAME] [options]`. Without a name, runs `compare`."""
 
-import inspect
 import signal
 import subprocess
 import sys
+import time
 from importlib import import_module
 
 BENCHMARKS = {
@@ -14,7 +14,7 @@ BENCHMARKS = {
     "chaos": ("chaos", "a crawl into MariaDB under random faults"),
     "consumer": ("consumer_rate", "rows a second into MariaDB"),
     "frontier": ("frontier_load", "what one Redis can serve"),
-    "bloom": ("bloom_size", "the Bloom filter's size and error rate"),
+    "capacity": ("capacity", "the size of a long queue and of the Bloom filter"),
 }
 
 
@@ -42,8 +42,9 @@ def main(argv):
     # Unwinding stops the servers and nodes that the benchmark started.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped"))
     sys.argv = [f"python -m benchmarks {name}", *options]
-    run = import_module(f"benchmarks.{BENCHMARKS[name][0]}").main
-    return run(options) if inspect.signature(run).parameters else run()
+    started = time.monotonic()
+    import_module(f"benchmarks.{BENCHMARKS[name][0]}").main(options)
+    return print(f"\n`{name}` took {time.monotonic() - started:.0f} s.\n")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,11 @@
 """Rows a second from Redis into MariaDB: `fleet consume` against bare PyMySQL `executemany`.
 
-    python -m benchmarks.consumer_rate [--rows 1000000]
-
 The two take turns, a slice each, so that both meet the same machine and the same table size. The
 bare loop inserts ready-made rows into a copy of the consumer's table: no Redis, JSON or hashing.
 A rate by CPU time, the client's plus the servers', is what a quiet machine would give if it never
 waited for the disk; compare it with the wall rate to see how busy this one was.
 """
 
-import argparse
 import hashlib
 import tempfile
 import time
@@ -20,9 +17,10 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.harness.report import count, judge, parser_for, print_machine, print_table, require
 from fleet_consumer.consumer import Consumer
 from fleet_consumer.record import encode_item
-from fleet_consumer.rows import count_rows
+from fleet_consumer.rows import count_rows, recent_rows
 from fleet_consumer.store import Store
 from tests.support.servers import MariaDB, RedisServer
 
@@ -83,11 +81,10 @@ class Meter:
         spent = [after - then for then, after in zip(before, self.clocks(), strict=True)]
         self.slices[name].append((rows, *spent))
 
-    def report(self, name, label, part=slice(None)):
+    def rates(self, name, part=slice(None)):
+        """Rows a wall second and a CPU-second, then each process's µs a row."""
         rows, wall, *cpu = map(sum, zip(*self.slices[name][part], strict=True))
-        each = " ".join(f"{seconds / rows * 1e6:8.1f}" for seconds in cpu)
-        print(f"{label:26}{rows / wall:10,.0f}{rows / sum(cpu):10,.0f} {each}")
-        return rows / wall, rows / sum(cpu)
+        return rows / wall, rows / sum(cpu), *(seconds / rows * 1e6 for seconds in cpu)
 
 
 def measure(rows, database, redis_server):
@@ -112,31 +109,39 @@ def measure(rows, database, redis_server):
                     cursor.executemany(BARE_INSERT, ready[first : first + BATCH])
                     bare.commit()
     consume("again", range(min(SLICE, rows)), run=2)
-    assert count_rows(url, "shop") == rows
-
-    print(f"{rows:,} rows{'rows a second':>32}{'CPU µs a row':>27}")
-    print(f"{'':26}{'wall':>10}{'by CPU':>10} {'client':>8} {'database':>8} {'Redis':>8}")
-    ours = meter.report("new", "consumer")
-    meter.report("new", "consumer, last slice", slice(-1, None))
-    meter.report("again", "consumer, second run")
-    limit = meter.report("bare", "bare executemany")
-    print(
-        f"consumer / bare: {ours[0] / limit[0]:.0%} by wall time, {ours[1] / limit[1]:.0%} by CPU"
-    )
+    require(count_rows(url, "shop") == rows, "the table has another number of rows")
+    last = recent_rows(url, "shop", 1)[0]
+    require(last["title"] == product(int(last["url"].rpartition("/")[2]))["title"], f"row {last}")
+    report(rows, meter)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    rows = parser.parse_args().rows
+def report(rows, meter):
+    ours, limit = meter.rates("new"), meter.rates("bare")
+    cases = {
+        "consumer": ours,
+        "consumer, last slice": meter.rates("new", slice(-1, None)),
+        "consumer, rows seen before": meter.rates("again"),
+        "bare executemany": limit,
+    }
+    header = ["", "Rows a second", "Rows a CPU-second", "Client µs", "Database µs", "Redis µs"]
+    lines = [
+        [case, f"{wall:,.0f}", f"{cpu:,.0f}", *(f"{share:.1f}" for share in shares)]
+        for case, (wall, cpu, *shares) in cases.items()
+    ]
+    print_table(f"{rows:,} rows into MariaDB", header, lines, "Either of these meets the target:")
+    judge("rows a second", ours[0], least=20_000, form=",.0f")
+    judge("share of bare executemany", ours[0] / limit[0], least=0.7, form=".0%")
+
+
+def main(argv):
+    parser = parser_for(__doc__, repeats=0, scrapy=False)
+    parser.add_argument("--rows", type=count, default=1_000_000, help="the table's final size")
+    options = parser.parse_args(argv)
+    print_machine(options)
     memory = ("--innodb-buffer-pool-size=512M", "--innodb-log-file-size=256M")
     with (
         tempfile.TemporaryDirectory() as directory,
         MariaDB(Path(directory, "db"), *memory) as database,
         RedisServer(Path(directory, "redis"), "--appendonly", "yes") as redis_server,
     ):
-        measure(rows, database, redis_server)
-
-
-if __name__ == "__main__":
-    main()
+        measure(options.rows, database, redis_server)

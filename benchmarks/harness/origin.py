@@ -80,7 +80,7 @@ class Shop:
         self.render = tree_page if host.small else shop_page
         self.requests = Gauge()
         self.served = bytearray(host.pages)
-        self.first = self.last = None
+        self.last = None
 
     def delay(self):
         overload = self.requests.now / self.host.knee if self.host.knee else 0
@@ -88,9 +88,9 @@ class Shop:
 
     def counts(self):
         return {
+            "requests": self.requests.total,
             "distinct": self.served.count(1),
             "peak_open": self.requests.peak,
-            "first": self.first,
             "last": self.last,
         }
 
@@ -137,7 +137,6 @@ class Connection(asyncio.Protocol):
         shop, page = self.shop, _PAGE(path)
         if not page or int(page[1]) >= shop.host.pages:
             return self.send(_FIXED.get(path, b""), b"200 OK" if path in _FIXED else b"404 None")
-        shop.first = shop.first or time.time()
         shop.requests.rise()
         self.tally.requests.rise()
         if delay := shop.delay():

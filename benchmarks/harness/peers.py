@@ -22,7 +22,9 @@ def install():
         print(f"Installing the peers into {HOME}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", "--clear", HOME], check=True)
         pip = [PYTHON, "-m", "pip", "install", "-q", "--disable-pip-version-check"]
-        subprocess.run([*pip, *wanted], check=True, timeout=1800)
+        done = subprocess.run([*pip, *wanted], capture_output=True, text=True, timeout=1800)
+        if done.returncode:
+            raise SystemExit(f"pip could not install the peers:\n{done.stderr[-3000:]}")
         stamp.write_text(record)
     ask = "from importlib.metadata import version as v; print(v('crawlee'), v('aiohttp'))"
     crawlee, aiohttp = subprocess.check_output([PYTHON, "-c", ask], text=True).split()

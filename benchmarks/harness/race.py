@@ -20,7 +20,7 @@ from benchmarks.harness.report import require
 
 FIELDS = ("status", "title", "description", "text", "language")
 POLL = 0.05
-STALL = 90
+STALL = 45
 
 # Documented settings that make Scrapy quicker. Without them the ratios would flatter us.
 _TUNED = {
@@ -128,7 +128,7 @@ def _watch(command, directory, count_items, pages, stop=False):
         process = subprocess.Popen(command, cwd=directory, env=env, stdout=output, stderr=output)
     probe = psutil.Process(process.pid)
     memory = polls = items = 0
-    deadline = started + STALL + (0 if stop else pages)
+    deadline = started + STALL + (0 if stop else pages / 5)
     try:
         while process.poll() is None and not (stop and items >= pages):
             require(time.monotonic() < deadline, f"stalled at {items} items:\n{_tail(log)}")

@@ -30,10 +30,15 @@ def setting(text):
     return name, value
 
 
-def parser_for(description, repeats=3):
+def parser_for(description, repeats=3, scrapy=True, parts=()):
     parser = argparse.ArgumentParser(description=description, formatter_class=_Help)
+    if parts:
+        parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts), help="to run")
     if repeats:
         parser.add_argument("--repeats", type=count, default=repeats, help="runs a median")
+    if not scrapy:
+        parser.set_defaults(settings=[])
+        return parser
     parser.add_argument(
         "-s",
         dest="settings",
@@ -57,7 +62,8 @@ def progress(text):
 
 def medians(runs):
     """The median of each figure, over dicts with the same keys."""
-    return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+    names = [name for name, figure in runs[0].items() if isinstance(figure, int | float)]
+    return {name: statistics.median(run[name] for run in runs) for name in names}
 
 
 def take_turns(cases, repeats, measure):
@@ -73,7 +79,14 @@ def take_turns(cases, repeats, measure):
 def print_table(title, header, rows, note=""):
     lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
     table = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-    print("\n\n".join(filter(None, [f"### {title}", table, note])), end="\n\n", flush=True)
+    print("\n\n".join(filter(None, [f"\n### {title}", table, note])), end="\n\n", flush=True)
+
+
+def judge(claim, figure, *, least=None, most=None, form=",.2f"):
+    """Prints whether a target holds. A miss is a result too, so it does not stop the run."""
+    holds = figure >= least if most is None else figure <= most
+    bound = f"at least {least:{form}}" if most is None else f"at most {most:{form}}"
+    print(f"- {'holds' if holds else 'MISSED'}: {claim}: {figure:{form}} ({bound})", flush=True)
 
 
 def print_machine(options, *others):
@@ -84,7 +97,7 @@ def print_machine(options, *others):
     software = [
         f"{platform.system()} {platform.release()}",
         f"Python {platform.python_version()}",
-        f"Redis {redis} (append-only file on)",
+        f"Redis {redis}",
         f"scrapy-fleet {version('scrapy-fleet')}",
         f"Scrapy {version('scrapy')}",
         *others,
@@ -93,6 +106,6 @@ def print_machine(options, *others):
     print(
         f"{model[1] if model else platform.machine()}, {psutil.cpu_count()} cores, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, load {os.getloadavg()[0]:.1f} at the "
-        f"start. Sites, Redis and crawlers share the machine.\n{', '.join(software)}.{changed}\n",
+        f"start. Sites, Redis and crawlers share the machine.\n{', '.join(software)}.{changed}",
         flush=True,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness.origin import Host, Origin
-from benchmarks.harness.shop import entrance, shop_page
+from benchmarks.harness.shop import MENU_LINKS, entrance, shop_page
 from tests.support.servers import Nginx, find_program
 
 MANUALS = {
@@ -18,7 +18,7 @@ TITLES = {
     "python": "Python 3.11 manual",
     "shop": "Shop",
     "shop-tls": "Shop over TLS",
-    "shop-slow": "Shop on 100 hosts, 200 ms a page",
+    "shop-slow": "Shop on many hosts, 200 ms a page",
 }
 SLOW_HOSTS = 100
 
@@ -59,9 +59,11 @@ class _TlsNginx(Nginx):
 @contextmanager
 def serve(name, directory, shop_pages, open_requests):
     if name == "shop-slow":
-        hosts = [Host(max(1, shop_pages // SLOW_HOSTS), delay=0.2)] * SLOW_HOSTS
+        # A small shop has fewer hosts, so that each page still has its whole menu.
+        count = max(1, min(SLOW_HOSTS, shop_pages // MENU_LINKS))
+        hosts = [Host(shop_pages // count, delay=0.2)] * count
         with Origin(directory / "origin", hosts) as origin:
-            yield Site(origin.urls, 1000, origin.pages + SLOW_HOSTS)
+            yield Site(origin.urls, 1000, origin.pages + count)
         return
     root = directory / "root"
     root.mkdir()

@@ -1,0 +1,137 @@
+"""Three nodes and a consumer crawl a tree into MariaDB, under random faults.
+
+Each page has one parent, so a lost page hides a subtree. Items have no key and carry a timestamp,
+so a page that was handled twice would show as two rows. Faults are spread over the crawl by its
+progress, and overlap when they strike different parts. The seed fixes their kinds, order and sizes.
+"""
+
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import cycle, islice
+from pathlib import Path
+from random import Random
+
+from benchmarks.harness.crawl import fleet_in
+from benchmarks.harness.faults import FAULTS, NODE_TIMEOUT, System
+from benchmarks.harness.meters import durable_redis
+from benchmarks.harness.origin import Host, Origin
+from benchmarks.harness.report import (
+    count,
+    judge,
+    parser_for,
+    print_machine,
+    print_table,
+    progress,
+    require,
+)
+from fleet_consumer.buffer import ItemBuffer
+from fleet_consumer.rows import read_items
+from tests.support.fleet import WALKER
+from tests.support.servers import MariaDB
+
+NODES = 3
+STALL = 90
+LAST_FAULT_AT = 0.85  # of the crawl
+SETTINGS = {
+    "FLEET_NODE_TIMEOUT": NODE_TIMEOUT,
+    "CONCURRENT_REQUESTS": 16,
+    "CONCURRENT_REQUESTS_PER_DOMAIN": 16 * NODES,
+}
+SIGNS = {
+    "a node found that Redis had lost its last call, or took it for dead": "joining again",
+    "a dead node's leases were taken back": "is dead",
+    "a node waited for Redis": "is away",
+    "a node found Redis full": "Redis is full (",
+    "the consumer waited for a server": "Waiting for ",
+}
+
+
+class Storm:
+    def __init__(self, system, origin):
+        self._system, self._origin = system, origin
+        self._under_way = {}  # part -> its fault
+        self._served, self._served_at = 0, time.monotonic()
+
+    def strike(self, names, random):
+        with ThreadPoolExecutor(NODES + 3) as pool:
+            for number, name in enumerate(names, 1):
+                part, fault = FAULTS[name]
+                arguments = [self._system, Random(random.random())]
+                if part == "node":
+                    arguments.append(random.randrange(NODES))
+                    part = f"node {arguments[-1]}"
+                due = self._origin.pages * LAST_FAULT_AT * number / len(names)
+                self.wait(lambda p=part, due=due: self._served >= due and p not in self._under_way)
+                require(self._served < self._origin.pages, f"the crawl ended before fault {number}")
+                progress(f"{number}. at page {self._served:,}: {name}")
+                self._under_way[part] = pool.submit(fault, *arguments)
+            self.wait(lambda: not self._under_way)
+
+    def wait(self, condition):
+        while True:
+            for part, fault in list(self._under_way.items()):
+                if fault.done():
+                    self._under_way.pop(part).result()
+            self._system.require_alive(self._under_way)
+            if (served := self._origin.counts()["distinct"]) > self._served:
+                self._served, self._served_at = served, time.monotonic()
+            if condition():
+                return
+            require(time.monotonic() - self._served_at < STALL, f"stalled at page {served:,}")
+            time.sleep(0.1)
+
+
+def check_rows(system, origin, buffer):
+    rows = Counter(row["url"] for row in read_items(system.database_url, system.fleet.spider))
+    expected = Counter(f"{origin.urls[0]}/p/{number}.html" for number in range(origin.pages))
+    lost, extra = expected - rows, rows - expected
+    failed, refused = system.fleet.failed(), buffer.refused_count()
+    require(
+        not (lost or extra or failed or refused),
+        f"{lost.total()} rows lost {list(lost)[:3]}, {extra.total()} too many {list(extra)[:3]}, "
+        f"{len(failed)} pages failed {failed[:3]}, {refused} items refused",
+    )
+
+
+def report(names, system, origin, seconds, seed):
+    title = f"{len(names)} faults in {origin.pages:,} pages, {seconds:.0f} s, seed {seed}"
+    print_table(title, ["Fault", "Times"], sorted(Counter(names).items()))
+    logs = "".join(process.log for process in (*system.fleet.nodes, *system.consumers))
+    rows = [[sign, logs.count(text)] for sign, text in SIGNS.items()]
+    print_table("What the logs show", ["", "Times"], rows)
+    print(f"- holds: exactly the {origin.pages:,} expected rows; none lost, repeated or failed")
+    again = origin.counts()["requests"] / origin.pages - 1
+    judge("pages fetched again", again, most=0.02, form=".2%")
+
+
+def main(argv):
+    parser = parser_for(__doc__, repeats=0)
+    parser.add_argument("--pages", type=count, default=100_000, help="the tree's size")
+    parser.add_argument("--faults", type=count, default=54, help="each kind equally often")
+    parser.add_argument("--seed", type=int, default=1, help="of the faults")
+    parser.add_argument("--latency", type=float, default=0.02, help="seconds a page")
+    options = parser.parse_args(argv)
+    print_machine(options)
+    random, names = Random(options.seed), list(islice(cycle(FAULTS), options.faults))
+    random.shuffle(names)
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        hosts = [Host(options.pages, options.latency, small=True)]
+        origin = stack.enter_context(Origin(directory / "origin", hosts))
+        redis = stack.enter_context(durable_redis(directory / "redis"))
+        database = stack.enter_context(MariaDB(directory / "db"))
+        fleet = stack.enter_context(
+            fleet_in(directory / "fleet", redis.url, "walker", WALKER, SETTINGS)
+        )
+        system = System(fleet, redis, database, NODES, dict(options.settings))
+        storm, started = Storm(system, origin), time.monotonic()
+        fleet.seed(*origin.seeds)
+        storm.strike(names, random)
+        fleet.client.connection_pool.disconnect()
+        buffer = ItemBuffer(fleet.client, fleet.keys.items)
+        storm.wait(lambda: fleet.snapshot().state == "finished" and not buffer.backlog())
+        check_rows(system, origin, buffer)
+        report(names, system, origin, time.monotonic() - started, options.seed)

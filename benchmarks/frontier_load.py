@@ -1,0 +1,151 @@
+"""What one Redis can serve, measured with clients that speak the node's protocol and crawl nothing.
+
+`rate`: every page is leased, then acked with one item, one new link and two links that Redis has
+seen. The consumer's share of Redis is left out; the `consumer` benchmark gives it.
+`lease`: the same call with few and with many hosts waiting.
+"""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count as count_from
+
+from benchmarks.harness.crawl import crawl_once
+from benchmarks.harness.meters import redis_totals
+from benchmarks.harness.origin import Host
+from benchmarks.harness.report import (
+    count,
+    judge,
+    parser_for,
+    print_machine,
+    print_table,
+    require,
+    take_turns,
+)
+from benchmarks.harness.synthetic import HOST, enqueue, fresh_redis, request
+from scrapy_fleet.frontier.policy import Policy
+from scrapy_fleet.frontier.snapshot import read_snapshot
+from tests.support.protocol import KEYS, Client, ack, entries_of
+
+CLIENTS = 4
+BATCH = 32  # pages a call, about what a busy node sends
+BACKLOG = 20_000
+ITEM = b"x" * 1000
+HEADROOM = 0.7
+FEW, MANY = 10, 10_000
+LEASE_CALLS, LEASES_A_CALL = 500, 8
+
+
+def spread_over(hosts):
+    return lambda number: request(number, b"shop-%d.example.com" % (number % hosts))
+
+
+def serve_pages(hosts, seconds):
+    record, numbers = spread_over(hosts), count_from(BACKLOG)
+    policy = Policy(concurrency=BATCH * CLIENTS, max_items=0)
+
+    def crawl(client):
+        entries, done = [], 0
+        while time.monotonic() < deadline:
+            log = []
+            for entry in entries:
+                new = next(numbers)
+                links = map(record, (new, new % BACKLOG, new * 7 % BACKLOG))
+                log += [*links, ("item", ITEM), ack(entry)]
+            done += len(entries)
+            entries = entries_of(client.sync(log, take=BATCH))
+        return done
+
+    with fresh_redis() as redis, ThreadPoolExecutor(CLIENTS) as pool:
+        clients = [Client(redis, policy) for _ in range(CLIENTS)]
+        enqueue(clients[0], range(BACKLOG), record)
+        (cpu_before, calls_before), started = redis_totals(redis), time.monotonic()
+        deadline = started + seconds
+        pages = sum(pool.map(crawl, clients))
+        (cpu, calls), wall = redis_totals(redis), time.monotonic() - started
+        state = read_snapshot(redis, KEYS)
+        require(state.done == redis.llen(KEYS.items) == pages > 0, f"{state.done} of {pages} done")
+        require(state.pending + state.in_flight == BACKLOG, "the backlog changed its size")
+    return {
+        "wall": pages / wall,
+        "cpu": pages / (cpu - cpu_before),
+        "batch": pages / (calls - calls_before),
+    }
+
+
+def pages_a_second(options):
+    cases = {"1 host": 1, "1,000 hosts": 1000}
+    results = take_turns(
+        cases, options.repeats, lambda case: serve_pages(cases[case], options.seconds)
+    )
+    node = 1 / crawl_once([Host(3000)], options, CONCURRENT_REQUESTS_PER_DOMAIN=64)["cpu"]
+    header = ["", "Pages a second", "Pages a Redis CPU-second", "Pages a call", "Nodes"]
+    rows = [
+        [
+            case,
+            *(f"{n:,.0f}" for n in (f["wall"], f["cpu"], f["batch"], f["cpu"] * HEADROOM / node)),
+        ]
+        for case, f in results.items()
+    ]
+    note = (
+        f"Nodes: how many keep Redis {HEADROOM:.0%} busy, if each is a `site` node at full speed. "
+        f"That was {node:,.0f} shop pages a CPU-second in this run."
+    )
+    print_table("One Redis: priority queue, Bloom filter, items of 1 kB", header, rows, note)
+
+
+def script_time(redis):
+    return redis.info("commandstats")["cmdstat_evalsha"]["usec"]
+
+
+def lease_cost(hosts, resting):
+    """Redis's µs for a call that acks and leases 8 requests."""
+    needed = 2 * LEASE_CALLS * LEASES_A_CALL
+    policy = Policy(concurrency=LEASES_A_CALL)
+    if resting:
+        policy = Policy(concurrency=LEASES_A_CALL, delay=3600, slots={HOST.decode(): {"delay": 0}})
+    with fresh_redis() as redis:
+        client, entries, leased = Client(redis, policy), [], 0
+        waiting = max(3 * hosts, needed)
+        enqueue(client, range(waiting), spread_over(hosts))
+        # Lets Redis sort the queue by host, and lets each paced host use its one turn.
+        for _ in range(hosts // 50 + 20):
+            entries = entries_of(client.sync(map(ack, entries), take=200 if resting else 1))
+        if resting:
+            enqueue(client, range(waiting, waiting + needed))
+            for _ in range(20):
+                entries = entries_of(client.sync(map(ack, entries), take=LEASES_A_CALL))
+        before = script_time(redis)
+        for _ in range(LEASE_CALLS):
+            entries = entries_of(client.sync(map(ack, entries), take=LEASES_A_CALL))
+            leased += len(entries)
+        spent = script_time(redis) - before
+        require(leased >= LEASE_CALLS * LEASES_A_CALL * 0.9, f"only {leased} requests were leased")
+        still_waiting = read_snapshot(redis, KEYS).busy_host_count
+        require(still_waiting >= hosts * 0.8, f"only {still_waiting} hosts are waiting")
+    return {"call": spent / LEASE_CALLS, "leased": leased / LEASE_CALLS}
+
+
+def lease_costs(options):
+    kinds = {False: "ready, and taking turns", True: "waiting out a delay, beside one ready host"}
+    cases = [(hosts, resting) for resting in kinds for hosts in (FEW, MANY)]
+    results = take_turns(cases, options.repeats, lambda case: lease_cost(*case))
+    rows = [
+        [f"{hosts:,} hosts {kinds[resting]}", f"{f['call']:.0f}", f"{f['leased']:.1f}"]
+        for (hosts, resting), f in results.items()
+    ]
+    print_table("The cost of a lease call", ["", "Redis µs a call", "Requests a call"], rows)
+    for resting, kind in kinds.items():
+        ratio = results[MANY, resting]["call"] / results[FEW, resting]["call"]
+        judge(f"{MANY:,} to {FEW} hosts {kind}", ratio, most=2)
+
+
+PARTS = {"rate": pages_a_second, "lease": lease_costs}
+
+
+def main(argv):
+    parser = parser_for(__doc__, parts=PARTS)
+    parser.add_argument("--seconds", type=count, default=2, help="of one run of `rate`")
+    options = parser.parse_args(argv)
+    print_machine(options)
+    for part in options.parts:
+        PARTS[part](options)
