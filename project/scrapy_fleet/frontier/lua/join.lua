@@ -38,6 +38,7 @@ elseif after_finish then
 end
 if state.seen == 0 and state.import_key == '' then state.fingerprint = call.fingerprint end
 state.queue, state.filter, state.seed_kind = call.queue, call.filter, call.seed_kind
+state.old_filter_key = call.old_filter_key
 if first_ever then
   state.format, state.created = FORMAT_VERSION, now
   if redis.call('TYPE', call.old_filter_key).ok == 'set' and (found ~= 'none' or not call.flush) then

@@ -13,6 +13,7 @@ if call.forget then
   state.memo_bytes = 0
 end
 -- A run that has crawled nothing is as good as new.
-if state.admitted > 0 or state.seen > 0 or call.force then begin_run(call.token) end
+local used = state.admitted > 0 or state.seen > 0 or redis.call('EXISTS', K.failed) == 1
+if used or call.force then begin_run(call.token) end
 save_state()
 return cmsgpack.pack({run = state.run})

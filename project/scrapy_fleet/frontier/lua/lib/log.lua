@@ -34,7 +34,7 @@ do
 
   function apply.seed(entry, digest)
     local host = queues.host_of(entry)
-    seen.add(digest)
+    if not seen.add(digest) then state.stale_seeds = state.stale_seeds + 1 end
     count_page(host)
     state.seeds_queued = state.seeds_queued + 1
     queues.push_seed(host, queues.stamp(entry))

@@ -70,6 +70,7 @@ do
       changed[#changed + 1] = block
     end
     state.layer_fill, state.seen = state.layer_fill + 1, state.seen + 1
+    state.stale_seeds = 0 -- seeds that were seen before and have led to nothing new
     return true
   end
 

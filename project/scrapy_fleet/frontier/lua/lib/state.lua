@@ -8,6 +8,7 @@ local min, max = math.min, math.max
 local TEXT_FIELDS = {
   queue = true, seed_kind = true, filter = true, fingerprint = true, policy = true,
   run_token = true, import_key = true, import_cursor = true, check_cursor = true,
+  old_filter_key = true,
 }
 local stored = {}
 local state = setmetatable({}, {

@@ -1,0 +1,96 @@
+"""Where redirects and retries meet the dupefilter: no page is lost, and none is parsed twice."""
+
+from collections import Counter
+
+import pytest
+
+from tests.support.fleet import WALKER, Fleet
+from tests.support.servers import RedisServer
+from tests.support.site import Reply, Site, page, redirect
+
+SLOW = 0.5
+
+
+class Maze:
+    def __init__(self):
+        self._tries = Counter()
+
+    def __call__(self, visit):
+        self._tries[visit.path] += 1
+        first, cookies = self._tries[visit.path] == 1, visit.headers.get("Cookie", "")
+        pages = {
+            "/two/a": redirect("/two/target"),
+            "/two/b": redirect("/two/target", 301),
+            "/two/target": page("target"),
+            "/linked/old": redirect("/linked/new"),
+            "/linked/new": page("new"),
+            "/later/old": redirect("/later/new"),
+            "/later/list": page("list", "/later/new", delay=SLOW),
+            "/later/new": page("new"),
+            "/self": page("in") if "self=" in cookies else redirect("/self", Set_Cookie="self=1"),
+            "/detour": page("in") if "detour=" in cookies else redirect("/detour/consent"),
+            "/detour/consent": redirect("/detour", Set_Cookie="detour=1; Path=/"),
+            "/retry/old": Reply(status=503) if first else redirect("/retry/new"),
+            "/retry/new": page("new"),
+            "/flaky/old": redirect("/flaky/new"),
+            "/flaky/new": Reply(status=503) if first else page("new"),
+            "/order?a=1&b=2": page("sorted"),
+            "/order?b=2&a=1": redirect("/order?a=1&b=2"),
+            "/gate/1": redirect("/gate", Set_Cookie="to=/gate/end1; Path=/gate"),
+            "/gate/list": page("list", "/gate/2", delay=SLOW),
+            "/gate/2": redirect("/gate", Set_Cookie="to=/gate/end2; Path=/gate"),
+            "/gate": redirect("/gate/end2" if "end2" in cookies else "/gate/end1"),
+            "/gate/end1": page("1"),
+            "/gate/end2": page("2"),
+            "/refresh/old": Reply('<meta http-equiv="refresh" content="0; url=/refresh/new">'),
+            "/refresh/new": page("new"),
+            "/loop/a": redirect("/loop/b"),
+            "/loop/b": redirect("/loop/a"),
+            "/scheme": redirect("file:///etc/hosts"),
+        }
+        return page("home", *ENTRANCES) if visit.path == "/" else pages.get(visit.path)
+
+
+ENTRANCES = [
+    *("/two/a", "/two/b", "/linked/old", "/linked/new", "/later/old", "/later/list", "/self"),
+    *("/detour", "/retry/old", "/retry/new", "/flaky/old", "/order?b=2&a=1", "/gate/1"),
+    *("/gate/list", "/refresh/old", "/refresh/new", "/loop/a", "/scheme"),
+]
+
+
+@pytest.fixture(scope="module")
+def outcome(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("maze")
+    with (
+        RedisServer(directory / "redis") as server,
+        Site(Maze()) as site,
+        Fleet(directory, server.url, "walker", WALKER) as fleet,
+    ):
+        fleet.crawl(f"{site.url}/", nodes=2)
+        parsed = Counter(item["url"].removeprefix(site.url) for item in fleet.items())
+        return parsed, {one["url"].removeprefix(site.url): one["cause"] for one in fleet.failed()}
+
+
+def test_each_page_is_parsed_once(outcome):
+    assert outcome[0] == {
+        "/": 1,
+        "/two/target": 1,  # two redirects to one page
+        "/linked/new": 1,  # a redirect to a page that is also linked
+        "/later/list": 1,
+        "/later/new": 1,  # a link to a page that a redirect has reached
+        "/self": 1,  # a redirect to itself that sets a cookie
+        "/detour": 1,  # the same, by way of another page
+        "/retry/new": 1,  # a retry whose redirect must not inherit dont_filter
+        "/flaky/new": 1,  # a retry of a redirect's target
+        "/order?a=1&b=2": 1,  # a redirect to an equal fingerprint
+        "/gate/list": 1,
+        "/gate/end1": 1,  # two pages that lead through one address to different ends
+        "/gate/end2": 1,
+        "/refresh/new": 1,
+    }
+
+
+def test_a_loop_and_a_foreign_scheme_are_listed(outcome):
+    failed = dict(outcome[1])
+    assert failed.pop("/scheme") == "HTTP 302"
+    assert list(failed.values()) == ["too many redirects"]
