@@ -1,0 +1,106 @@
+"""Runs `fleet` as a user does: in a folder, and in a session of its own, like a terminal's."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.items import stored
+
+PROGRAMS = Path(sys.executable).parent
+
+
+class Command(subprocess.Popen):
+    def __init__(self, words, log, cwd, env):
+        self._log = log
+        with log.open("wb") as output:
+            super().__init__(
+                [PROGRAMS / words[0], *map(str, words[1:])],
+                cwd=cwd,
+                env=os.environ | {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"} | env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def press_ctrl_c(self):
+        os.killpg(self.pid, signal.SIGINT)
+
+    def finish(self, code=0):
+        assert self.wait(180) == code, self.output[-4000:]
+        assert "Traceback" not in self.output, self.output[-4000:]
+        return self.output
+
+
+class Folder:
+    def __init__(self, path):
+        self.path = path
+        self.started = []
+
+    def start(self, *words, cwd=None, **env):
+        log = self.path / f"{words[0]}-{len(self.started)}.log"
+        self.started.append(Command(words, log, cwd or self.path, env))
+        return self.started[-1]
+
+    def fleet(self, *words, code=0, **options):
+        """Runs `fleet WORDS` to its end, which must leave no process."""
+        output = self.start("fleet", *words, **options).finish(code)
+        assert self.processes() == []
+        return output
+
+    def processes(self):
+        """All that work in the folder, whoever their parent is by now."""
+        return [
+            process
+            for process in psutil.process_iter(["cwd", "cmdline"])
+            if Path(process.info["cwd"] or "/").is_relative_to(self.path)
+        ]
+
+    def rows(self, table="site", **options):
+        return stored(f"sqlite:///{self.path}/.fleet/items.db", table, **options)
+
+    def export(self, *words):
+        self.fleet("export", *words, "-o", "out.jsonl")
+        return [json.loads(line) for line in (self.path / "out.jsonl").read_bytes().splitlines()]
+
+    def pages_by_node(self, spider="site"):
+        logs = sorted(self.path.glob(f".fleet/logs/{spider}-node-*.log"))
+        found = [re.search(r"'item_scraped_count': (\d+)", log.read_text()) for log in logs]
+        return [int(count[1]) if count else 0 for count in found]
+
+
+@contextmanager
+def _folder(path):
+    folder = Folder(path.resolve())
+    try:
+        yield folder
+    finally:
+        for process in [*folder.started, *folder.processes()]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        for command in folder.started:
+            command.wait()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with _folder(tmp_path) as folder:
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def shared_folder(tmp_path_factory):
+    with _folder(tmp_path_factory.mktemp("shared")) as folder:
+        yield folder
