@@ -2,8 +2,8 @@
 
 import gzip
 import json
+import os
 import re
-import shutil
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -98,7 +98,7 @@ def project(directory, redis_url, shop, module, settings, spider=""):
     """A user's project, whose spiders are that module of `projects`."""
     fleet = Fleet(directory, redis_url, spider, (PROJECTS / f"{module}.py").read_text(), settings)
     fleet.env["SHOP"] = shop.url
-    shutil.copy(PROJECTS / "run_all.py", directory)
+    fleet.env["PYTHONPATH"] += f"{os.pathsep}{PROJECTS}"  # for the scripts
     return fleet
 
 
@@ -109,7 +109,7 @@ def held_for_nodes(fleet, names, count):
     for control in controls:
         control.pause()
     yield
-    wait_until(lambda: fleet.client.hlen("crawler:stats") == count * len(names), 120, "the nodes")
+    wait_until(lambda: fleet.client.hlen("crawler:stats") == count * len(names), 60, "the nodes")
     for control in controls:
         control.resume()
 

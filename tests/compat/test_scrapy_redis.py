@@ -35,7 +35,7 @@ OUTPUTS = {
     "gbk": ("gbk:items", 1),
     "own_seeds": ("own_seeds:items", 5),
     "wrapped_seeds": ("wrapped_seeds:items", 3),
-    "subclassed": ("subclassed:GET", 3),
+    "subclassed": ("subclassed:items:GET", 3),
     "feeder": ("feeder:items", 6),
     "closes_when_empty": ("closes_when_empty:items", 3),
 }
@@ -58,7 +58,7 @@ def push_seeds(client, origin):
     url = f"{origin}/echo/json"
     seeds = [
         {"url": url, "meta": {"job": 7}},
-        {"url": url, "meta": {"job": 7}},
+        {"url": url, "meta": {"job": 8}},
         {"url": url, "q": "绿 茶"},
         {"url": url, "method": "post", "user": "ann", "tags": ["a", "b"]},
     ]

@@ -68,7 +68,12 @@ def redis_address(settings: BaseSettings) -> RedisAddress:
     if not url:
         host = params.pop("host", "localhost")
         url = f"redis://{f'[{host}]' if ':' in host else host}:{params.pop('port', 6379)}"
-    return RedisAddress(url, params)
+    address = RedisAddress(url, params)
+    try:
+        address.connect_async().connection_pool.make_connection()  # opens no socket
+    except TypeError as error:
+        raise FleetError(f"REDIS_PARAMS or REDIS_URL has an unknown option: {error}") from None
+    return address
 
 
 def _namespace(settings: BaseSettings) -> str:

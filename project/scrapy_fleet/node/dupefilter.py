@@ -87,7 +87,10 @@ class Fingerprints:
 
 
 def _own_filter(crawler: Crawler, path: str) -> Any:
-    kind = load_object(crawler.settings["DUPEFILTER_CLASS"])
+    try:
+        kind = load_object(crawler.settings["DUPEFILTER_CLASS"])
+    except (ImportError, NameError, ValueError) as error:
+        raise FleetError(f"DUPEFILTER_CLASS cannot be imported: {error}") from None
     for base in RedisDupeFilter, RFPDupeFilter:
         if issubclass(kind, base) and kind.request_seen is base.request_seen:
             if hasattr(kind, "from_spider"):

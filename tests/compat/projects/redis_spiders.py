@@ -98,7 +98,7 @@ class StockSerializer(Echo):
 
 class ByMethod(RedisPipeline):
     def item_key(self, item, spider):
-        return f"{spider.name}:{item['method']}"
+        return f"{super().item_key(item, spider)}:{item['method']}"
 
 
 class Subclassed(Echo):

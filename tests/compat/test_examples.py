@@ -1,0 +1,70 @@
+"""Runs docs/examples as the pages say, and keeps the pages' copies equal to the files."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+import scrapy_fleet
+from tests.compat.shop import EXAMPLES, PRODUCTS, assert_no_errors, serve_shop
+from tests.support.fleet import QUIET, Fleet
+from tests.support.servers import wait_until
+from tests.support.site import Reply, Site
+
+PAGES = {name: (EXAMPLES.parent / name).read_text() for name in ("migration.md", "spiders.md")}
+
+
+def example_project(directory, redis_url, spider, settings="settings.py"):
+    fleet = Fleet(directory, redis_url, spider, (EXAMPLES / f"{spider}.py").read_text())
+    quiet = "".join(f"{name} = {value!r}\n" for name, value in QUIET.items())
+    (directory / "shop" / "settings.py").write_text((EXAMPLES / settings).read_text() + quiet)
+    return fleet
+
+
+def test_the_python_on_the_pages_is_that_of_the_example_files():
+    shown = re.findall(r"```python\n(.*?)```", "".join(PAGES.values()), re.DOTALL)
+    assert set(shown) == {path.read_text() for path in EXAMPLES.glob("*.py")}
+
+
+@pytest.mark.parametrize("name", scrapy_fleet.__all__)
+def test_each_public_name_exists_and_is_listed(name):
+    assert getattr(scrapy_fleet, name).__name__ == name
+    assert f"| `scrapy_fleet.{name}` |" in PAGES["spiders.md"]
+
+
+def test_fleet_crawl_stores_the_tea_and_retries_an_unusable_page(tmp_path, redis_url):
+    def serve(visit):
+        if visit.path == "/product/3" and shop.counts()[visit.path] == 1:
+            return Reply("<p>Please wait")
+        return serve_shop(visit)
+
+    database = ("--db", f"sqlite:///{tmp_path}/items.db")
+    with Site(serve) as shop, example_project(tmp_path, redis_url, "tea") as fleet:
+        fleet.command("crawl", "--spider", "tea", "-a", f"url={shop.url}", *database)
+        fleet.command("export", "tea", "-o", "tea.jsonl", *database)
+    rows = [json.loads(line) for line in (tmp_path / "tea.jsonl").read_text().splitlines()]
+    assert len(rows) == PRODUCTS
+    assert {"url": f"{shop.url}/product/3", "name": "茶 3 🍵", "shelf": "Shelf 0"} in rows
+    assert shop.counts()["/product/3"] == 2
+
+
+def test_the_script_is_a_node(tmp_path, redis_url, shop):
+    with example_project(tmp_path, redis_url, "tea") as fleet:
+        shutil.copy(EXAMPLES / "run_tea.py", tmp_path)
+        script = fleet.spawn("run_tea", shop.url)
+        script.finish()
+        assert_no_errors(script)
+        assert len(fleet.items()) == PRODUCTS
+
+
+def test_the_scrapy_redis_project_takes_a_seed_and_waits_for_more(tmp_path, redis_url, shop):
+    with example_project(tmp_path, redis_url, "catalogue", "scrapy_redis_settings.py") as fleet:
+        [node] = fleet.start()
+        fleet.client.lpush("catalogue:start_urls", shop.url)
+        fleet.wait_finished()
+        assert len({item["url"] for item in fleet.items()}) == PRODUCTS
+        fleet.client.lpush("catalogue:start_urls", f"{shop.url}/echo/later")
+        wait_until(lambda: "/echo/later" in shop.counts())
+        node.stop()
+        assert_no_errors(node)
