@@ -82,10 +82,11 @@ def _with_envelope(fields: dict[str, Any], envelope: dict[str, Any]) -> Entry:
         # Items that lack their key have nothing in common, so each keeps a row of its own.
         key, key_fields = _hash(envelope["id"], 16), []
 
-    # When a page was fetched is no change to the page.
+    # When and how a page was reached is no change to the page.
     types = envelope.get("types", _NO_HINTS)
     content = fields.copy()
-    content.pop("fetched_at", None)
+    for name in "fetched_at", *envelope.get("incidental", ()):
+        content.pop(name, None)
     for name, hint in types.items():
         if hint == "datetime":
             content.pop(name, None)

@@ -1,7 +1,8 @@
 """An entry of the items list: one JSON object with the item's own fields, and `_fleet`.
 
 `_fleet` holds `v` (this format's version), `id`, `at`, `run` and `started`, and where they apply
-`key` (the key fields), `unchanged`, and `types`, which names what a top-level string stood for.
+`key` (the key fields), `unchanged`, `incidental` (fields whose change is none to the item), and
+`types`, which names what a top-level string stood for.
 """
 
 import json
@@ -40,6 +41,10 @@ class ItemError(FleetError):
     """An item that cannot be written as an entry, or an entry that cannot be stored."""
 
 
+class Incidental(int):
+    """A top-level number about the crawl, not the page. Its change does not count as the row's."""
+
+
 def encode_item(
     fields: Mapping[str, Any],
     *,
@@ -56,13 +61,17 @@ def encode_item(
     With `unchanged`, `fields` hold only the key: the row was seen again and keeps its values.
     """
     entry: dict[str, Any] = {}
-    types = {}
+    types, incidental = {}, []
     for name, value in fields.items():
         if type(name) is not str:
             name = _key_text(name, fields)
         kind: type = type(value)
         if kind in _NATIVE:
             entry[name] = value
+            continue
+        if kind is Incidental:
+            entry[name] = int(value)
+            incidental.append(name)
             continue
         try:
             entry[name] = plain = to_plain(value, 1)
@@ -83,6 +92,8 @@ def encode_item(
         envelope["key"] = list(key_fields)
     if types:
         envelope["types"] = types
+    if incidental:
+        envelope["incidental"] = incidental
     if unchanged:
         envelope["unchanged"] = True
     entry[ENVELOPE] = envelope

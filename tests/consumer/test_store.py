@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from fleet_consumer.errors import FleetError
 from fleet_consumer.layout import MAX_COLUMNS
-from fleet_consumer.rows import count_rows, describe_table, recent_rows
+from fleet_consumer.record import Incidental
+from fleet_consumer.rows import count_changes, count_rows, describe_table, recent_rows
 from tests.support.items import FIRST_DAY, entry, sql, stored
 
 URL = ["url"]
@@ -157,6 +158,7 @@ def test_a_second_run_tells_new_changed_and_vanished(open_store, db_url):
     assert urls("new") == ["added"]
     assert urls("changed") == ["cheaper", "added"]
     assert urls("vanished") == ["gone"]
+    assert count_changes(db_url, "shop") == {"new": 1, "changed": 2, "vanished": 1}
     assert len(urls("changed", since=datetime(2026, 1, 1, tzinfo=UTC))) == 5
     assert [(i["fetched_at"], i["price"], i.get("note")) for i in stored(db_url)[:3]] == [
         ("day 2", "5.00", "old"),
@@ -166,6 +168,14 @@ def test_a_second_run_tells_new_changed_and_vanished(open_store, db_url):
     assert sql(db_url, "SELECT url, price, _run FROM shop_history") == [("cheaper", 5, 1)]
     query = "SELECT url FROM shop WHERE _last_seen < (SELECT MAX(_run_started) FROM shop)"
     assert sql(db_url, query) == [("gone",)]
+
+
+def test_an_incidental_number_is_stored_but_is_no_change(store, db_url):
+    for day in (1, 2):
+        items = {"url": "a", "depth": Incidental(day)}, {"url": "b", "depth": day}
+        write(store, *(entry(item, key=URL, day=day) for item in items))
+    assert sql(db_url, "SELECT depth FROM shop") == [(2,), (2,)]
+    assert stored(db_url, only=["changed"]) == [{"url": "b", "depth": 2}]
 
 
 def test_history_keeps_each_version_of_one_batch_and_stays_on(open_store, db_url):

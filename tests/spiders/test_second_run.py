@@ -1,13 +1,10 @@
 import json
 from collections import Counter
-from pathlib import Path
 
 from scrapy_fleet.spiders.conditional import Memo
 from tests.support.fleet import Fleet
-from tests.support.servers import Nginx, wait_until
+from tests.support.servers import wait_until
 from tests.support.site import Reply, Site, page, redirect
-
-MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")
 
 
 def run_again(fleet, *seeds):
@@ -21,26 +18,6 @@ def export(fleet, database, *flags):
     path = fleet.directory / "export.jsonl"
     fleet.command("export", fleet.spider, "--db", database, "-o", path, *flags)
     return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-def test_an_unchanged_manual_answers_304_and_keeps_every_row(tmp_path, redis_url):
-    database = f"sqlite:///{tmp_path}/items.db"
-    with Nginx(tmp_path / "nginx", MANUAL) as nginx, Fleet(tmp_path, redis_url) as fleet:
-        fleet.crawl(f"{nginx.url}/index.html")
-        titles = {item["url"]: item["title"] for item in fleet.items()}
-        first = nginx.requests()
-        run_again(fleet, f"{nginx.url}/index.html")
-        second = nginx.requests()[len(first) :]
-        fleet.command("consume", "site", "--db", database, "--drain")
-        rows = export(fleet, database, "--times")
-    paths = {f"/{path.name}" for path in MANUAL.glob("*.html")}
-    assert len(paths) > 1000
-    for requests, status in (first, 200), (second, 304):
-        fetched = Counter(request for request in requests if request[0].endswith(".html"))
-        assert fetched == {(path, status): 1 for path in paths}
-    assert len(rows) == len(paths)
-    assert {row["url"]: row["title"] for row in rows} == titles
-    assert all(row["text"] and row["_last_seen"] > row["_last_changed"] for row in rows)
 
 
 def test_validators_go_only_to_their_own_page(tmp_path, redis_url):

@@ -1,6 +1,7 @@
 import gzip
 import re
 import time
+from base64 import b64encode
 from datetime import datetime
 
 import pytest
@@ -118,6 +119,20 @@ def test_links_that_only_a_script_makes(fleet):
         fleet.nodes[0].stop()
     texts = {path: item["text"] for path, item in by_path(fleet, site.url).items()}
     assert texts == {"/app": "😀", "/app/2": "😀", "/plain": ""}
+
+
+def test_a_seeds_login_opens_every_page_and_stays_out_of_the_items(fleet):
+    pages = {"/": page("Home", "a@b", "/gone"), "/a@b": page("A")}
+
+    def serve(visit):
+        allowed = visit.headers.get("Authorization") == f"Basic {b64encode(b'me:s3cret').decode()}"
+        return pages.get(visit.path) if allowed else Reply(status=401)
+
+    with Site(serve) as site:
+        fleet.crawl(site.url.replace("//", "//me:s3cret@") + "/")
+    assert set(by_path(fleet, site.url)) == set(pages)
+    assert [one["cause"] for one in fleet.failed()] == ["HTTP 404"]
+    assert "s3cret" not in f"{fleet.items()} {fleet.failed()} {fleet.nodes[0].log}"
 
 
 def test_a_bad_argument_stops_the_node_with_its_name(fleet):

@@ -19,12 +19,18 @@ _LONGEST_CACHED_LINK = 400
 _PADDING = "".join(map(chr, range(0x21)))
 _WEB = ("http://", "https://")
 _FROM_ORIGIN = ("/", *_WEB)
+_LOGIN = re.compile(r"^(https?://)[^/?#]*@")
 _NON_ASCII = re.compile(r"[^\0-\x7f]+")
 
 
 def site_of(url: str) -> str:
     """The `host` or `host:port` of a resolved URL."""
     return url.split("/", 3)[2].rpartition("@")[2]
+
+
+def without_login(url: str) -> str:
+    """A resolved URL without the `user:password@` that links inherit from a seed."""
+    return _LOGIN.sub(r"\1", url) if "@" in url else url
 
 
 def join(base: str, href: str) -> str | None:

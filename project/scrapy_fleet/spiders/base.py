@@ -13,7 +13,7 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy_fleet.download.errors import Refused
 from scrapy_fleet.extract.page import Page
 from scrapy_fleet.extract.sitemap import SitemapError, read_sitemap
-from scrapy_fleet.extract.urls import TRACKING_PARAMETERS, LinkResolver, site_of
+from scrapy_fleet.extract.urls import TRACKING_PARAMETERS, LinkResolver, site_of, without_login
 from scrapy_fleet.node.api import NodeView, node_of
 from scrapy_fleet.spiders import arguments
 
@@ -113,6 +113,9 @@ class SeedSiteSpider(Spider):
             raise Refused("bad sitemap", str(error)) from None
         urls = self.resolver.resolve(response.url, hrefs)
         return self._sitemap_requests(urls) if is_index else self.follow(response, urls)
+
+    def item_url(self, response: Response) -> str:
+        return without_login(self.resolver.clean(response.url))
 
     def read(self, response: Response) -> Page | None:
         """The response as a page, or None if it is not HTML."""

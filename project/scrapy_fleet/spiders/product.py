@@ -8,6 +8,7 @@ from typing import Any
 from scrapy.http import Response
 
 from scrapy_fleet.extract.product import FIELDS, ShopPage
+from scrapy_fleet.extract.urls import without_login
 from scrapy_fleet.spiders import arguments
 from scrapy_fleet.spiders.base import SeedSiteSpider
 
@@ -34,9 +35,11 @@ class ProductSpider(SeedSiteSpider):
         if page is None:
             return
         shop_page, only = ShopPage(page), self._product_url
-        url = self.resolver.clean(response.url)
+        url = self.item_url(response)
         may_be_product = only is None or only.search(url)
         if may_be_product and (product := shop_page.product(self._selectors, certain=bool(only))):
+            if product["image"]:
+                product["image"] = without_login(product["image"])
             yield {"url": url, **product, "fetched_at": datetime.now(UTC)}
         listed = set() if only else set(map(self.resolver.clean, shop_page.listed_urls()))
         for request in self.follow(response, page.links(self.resolver)):

@@ -6,6 +6,7 @@ from typing import Any
 
 from scrapy.http import Response
 
+from fleet_consumer.record import Incidental
 from scrapy_fleet.download.errors import Refused
 from scrapy_fleet.spiders.base import SeedSiteSpider
 from scrapy_fleet.spiders.conditional import Memo
@@ -24,7 +25,7 @@ class SiteSpider(SeedSiteSpider):
         self.settings["DOWNLOADER_MIDDLEWARES"].setdefault(_CONDITIONAL_REQUESTS, 890)
 
     def handle(self, response: Response) -> Iterator[Any]:
-        url = self.resolver.clean(response.url)
+        url = self.item_url(response)
         if response.status == 304:
             memo = Memo.unpack(self.node.recalled(), response.url)
             if memo is None:
@@ -40,7 +41,7 @@ class SiteSpider(SeedSiteSpider):
                 "description": page.description,
                 "text": page.take_text(),
                 "language": page.language or _language_header(response),
-                "depth": response.meta.get("depth", 0),
+                "depth": Incidental(response.meta.get("depth", 0)),
                 "fetched_at": datetime.now(UTC),
             }
             if memo := Memo.of(response, links):
