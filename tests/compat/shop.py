@@ -114,9 +114,9 @@ def held_for_nodes(fleet, names, count):
         control.resume()
 
 
-def add_addon(fleet):
+def change_settings(fleet, **values):
     with (fleet.directory / "shop" / "settings.py").open("a") as settings:
-        settings.write('ADDONS = {"scrapy_fleet.Addon": 0}\n')
+        settings.writelines(f"{name} = {value!r}\n" for name, value in values.items())
 
 
 def remove_addon(fleet):

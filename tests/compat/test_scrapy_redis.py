@@ -37,6 +37,7 @@ OUTPUTS = {
     "wrapped_seeds": ("wrapped_seeds:items", 3),
     "subclassed": ("subclassed:items:GET", 3),
     "feeder": ("feeder:items", 6),
+    "watches_idle": ("watches_idle:items", 6),
     "closes_when_empty": ("closes_when_empty:items", 3),
 }
 SERIALIZED = ["own_serializer", "stock_serializer"]
@@ -49,7 +50,8 @@ def push_seeds(client, origin):
     for key in "titles:start_urls", "seeds:crawl", "in/renamed", "own_pipeline:start_urls":
         client.lpush(key, f"{origin}/")
     echoes = [f"{origin}/echo/{n}" for n in range(3)]
-    for name in "wrapped_seeds", "subclassed", "feeder", "closes_when_empty", *SERIALIZED:
+    idlers = "feeder", "watches_idle", "closes_when_empty"
+    for name in "wrapped_seeds", "subclassed", *idlers, *SERIALIZED:
         client.lpush(f"{name}:start_urls", *echoes)
     client.sadd("set:start_urls", *echoes)
     client.zadd("zset:start_urls", {url: score for score, url in enumerate(echoes)})
@@ -124,6 +126,20 @@ def test_a_project_with_its_own_pipeline_neither_fills_redis_nor_stalls(crawls):
     assert len(stock) == PAGES
     assert fleet == stock
     assert not crawls.fleet.client.exists("own_pipeline:items", "subclassed:items")
+
+
+def test_an_overridden_spider_idle_still_runs(crawls):
+    assert crawls.fleet.client.exists("was_idle")
+
+
+def test_each_queue_class_and_ranked_seeds_keep_their_order(tmp_path, redis_url, shop):
+    orders = {"priority": "31402", "fifo": "01234", "lifo": "43210", "ranked": "cab"}
+    settings = SCRAPY_REDIS | {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "DOWNLOAD_DELAY": 0}
+    with project(tmp_path, redis_url, shop, "queues", settings) as fleet:
+        fleet.client.zadd("ranked:start_urls", {"a": 2, "b": 1, "c": 3})
+        fleet.spawn("run_all", *orders).finish()
+    for name, order in orders.items():
+        assert "".join(v.path[-1] for v in shop.pages if f"/{name}/" in v.path) == order
 
 
 def test_commands_can_find_the_renamed_keys(crawls):

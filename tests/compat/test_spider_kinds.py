@@ -36,6 +36,8 @@ ITEM_COUNTS = {
     "files": 8,
     "middlewares": 11,
     "signals": 6,
+    "legacy": 6,
+    "csv": 2,
 }
 ORACLES = {name: name for name in ITEM_COUNTS} | {"start_requests": "start_requests_today"}
 

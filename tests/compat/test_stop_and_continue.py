@@ -14,8 +14,8 @@ from tests.compat.shop import (
     PAGES,
     PRODUCTS,
     SCRAPY_REDIS,
-    add_addon,
     assert_no_errors,
+    change_settings,
     held_for_nodes,
     project,
     pushed_items,
@@ -73,7 +73,7 @@ def takeover(tmp_path_factory):
         remove_addon(fleet)
         fleet.client.lpush("seeded:start_urls", f"{shop.url}/")
         before = shop.stop_half_way(fleet.spawn("run_all", *TAKEN_OVER), TAKEN_OVER)
-        add_addon(fleet)
+        change_settings(fleet, ADDONS={"scrapy_fleet.Addon": 0}, CONCURRENT_REQUESTS=4)
         with held_for_nodes(fleet, TAKEN_OVER, 2):
             nodes = [fleet.spawn("run_all", *TAKEN_OVER) for _ in range(2)]
         for node in nodes:
@@ -101,6 +101,7 @@ def restarts(tmp_path_factory):
     """What each spider fetched in a stopped process, the one after it, and a third."""
     with walkers(tmp_path_factory.mktemp) as (fleet, shop):
         fetched = [shop.stop_half_way(fleet.spawn("run_all", *RESTARTED), RESTARTED)]
+        change_settings(fleet, CONCURRENT_REQUESTS=8)
         for _ in range(2):
             shop.visits.clear()
             node = fleet.spawn("run_all", *RESTARTED)

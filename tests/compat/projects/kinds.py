@@ -6,6 +6,7 @@ import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 from urllib.parse import urlencode
 
 import scrapy
@@ -17,8 +18,9 @@ from scrapy.dupefilters import RFPDupeFilter
 from scrapy.exceptions import DontCloseSpider, DropItem, IgnoreRequest
 from scrapy.http import JsonRequest
 from scrapy.linkextractors import LinkExtractor
-from scrapy.spiders import CrawlSpider, Rule, SitemapSpider, XMLFeedSpider
+from scrapy.spiders import CrawlSpider, CSVFeedSpider, Rule, SitemapSpider, XMLFeedSpider
 from scrapy.utils.request import fingerprint
+from twisted.internet.threads import deferToThread
 from w3lib.url import url_query_cleaner
 
 SHOP = os.environ["SHOP"]
@@ -334,3 +336,67 @@ class Signals(scrapy.Spider):
 
     def parse(self, response):
         yield response.json()
+
+
+class Signed(scrapy.Request):
+    attributes = (*scrapy.Request.attributes, "signature")
+
+    def __init__(self, *args, signature="", **kwargs):
+        super().__init__(*args, **kwargs)
+        self.signature = signature
+
+
+class LegacyMark:
+    def process_request(self, request, spider):
+        request.headers["X-Mark"] = f"{spider.name} {getattr(request, 'signature', '')}"
+
+
+class ThreadedPipeline:
+    def open_spider(self, spider):
+        self.name = spider.name
+
+    def process_item(self, item, spider):
+        return deferToThread(lambda: item | {"by": self.name})
+
+
+class Legacy(scrapy.Spider):
+    """Idioms of older projects, and settings that Scrapy's own components act on."""
+
+    name = "legacy"
+    start_urls = [f"{SHOP}/login"]
+    handle_httpstatus_list = [404]
+    download_delay = 0.01
+    custom_settings = {
+        "DOWNLOADER_MIDDLEWARES": {LegacyMark: 543},
+        "ITEM_PIPELINES": {ThreadedPipeline: 300},
+        "DEPTH_LIMIT": 3,
+        "HTTPCACHE_ENABLED": True,
+    }
+
+    def parse(self, response):
+        yield scrapy.FormRequest.from_response(response, formdata={"a": "1"}, callback=self.deeper)
+
+    def deeper(self, response):
+        depth = response.meta["depth"]
+        yield response.json() | {"depth": depth}
+        yield Signed(f"{SHOP}/echo/depth/{depth}", self.deeper, signature=f"s{depth}")
+        yield response.follow(f"/missing/{depth}", self.status)
+        yield response.follow("/moved", self.status, meta={"handle_httpstatus_all": True})
+
+    def status(self, response):
+        yield {"url": response.url, "status": response.status}
+
+
+class LocalCsv(CSVFeedSpider):
+    name = "csv"
+
+    async def start(self):
+        path = Path(f"{uuid.uuid4()}.csv").absolute()
+        path.write_text("n\n1\n2\n")
+        yield scrapy.Request(path.as_uri())
+
+    def parse_row(self, response, row):
+        return scrapy.Request(f"{SHOP}/echo/row/{row['n']}", self.echoed)
+
+    def echoed(self, response):
+        return response.json()

@@ -138,3 +138,11 @@ class ClosesWhenEmpty(Echo):
         if self.server.llen(self.redis_key):
             self.schedule_next_requests()
             raise DontCloseSpider
+
+
+class WatchesIdle(Feeder):
+    name = "watches_idle"
+
+    def spider_idle(self):
+        self.server.set("was_idle", 1)
+        super().spider_idle()
