@@ -1,7 +1,11 @@
 """Real `fleet consume` processes, and the faults that they must survive."""
 
 import signal
+import subprocess
+import sys
+from contextlib import suppress
 
+import pymysql
 import pytest
 
 from fleet_consumer.buffer import ItemBuffer
@@ -44,6 +48,11 @@ def test_one_bad_entry_in_500_is_set_aside(fleet, redis_server, mysql_url):
         ("the entry is not JSON", b"{oops")
     ]
     assert (buffer.backlog(), buffer.consumers()) == (0, [])
+
+
+def test_a_consumer_does_without_scrapy():
+    check = "import sys, fleet_consumer.consumer; sys.exit('scrapy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check], timeout=60).returncode == 0
 
 
 def test_a_wrong_password_is_one_line_at_the_start(fleet, redis_url, mariadb, mysql_url):
@@ -103,6 +112,30 @@ def test_kill_9_of_the_database(fleet, redis_server, tmp_path):
         database.start()
         assert_said_once(consumer.finish(), "the database")
         assert_each_once(db_url)
+
+
+def test_three_consumers_whose_connections_keep_dropping(fleet, redis_server, mariadb, mysql_url):
+    buffer, dropped = fill(redis_server), set()
+    consumers = [start(fleet, redis_server.url, mysql_url, *SLOWLY) for _ in range(3)]
+    client, name = redis_server.client(), mysql_url.rpartition("/")[2]
+    wait_until(lambda: len(buffer.consumers()) == 3, 60, "the consumers")
+    for round_number in range(1, 4):
+        numbers = range(ITEMS * round_number, ITEMS * (round_number + 1))
+        stored_before = buffer.stored()
+        client.rpush("shop:items", *(entry({"n": n}) for n in numbers))
+        wait_until(lambda: buffer.stored() > stored_before, what="more rows")  # noqa: B023
+        with mariadb.connect() as admin, admin.cursor() as cursor:
+            cursor.execute("SELECT id FROM information_schema.processlist WHERE db = %s", [name])
+            for (connection,) in cursor.fetchall():
+                with suppress(pymysql.MySQLError):  # It may just have closed.
+                    cursor.execute(f"KILL {connection}")
+                    dropped.add(connection)
+        assert buffer.backlog() > 0
+    wait_until(lambda: not buffer.backlog(), 120, "the last rows")
+    for consumer in consumers:
+        consumer.terminate()
+    assert dropped and "the database is back" in "".join(one.finish() for one in consumers)
+    assert_each_once(mysql_url, 4 * ITEMS)
 
 
 def test_a_deadlock_is_retried(fleet, redis_server, mariadb, mysql_url, open_store):
