@@ -4,6 +4,7 @@ Requests reach Redis as a node sends them. This Redis keeps no append-only file,
 neither its memory nor the time inside a script.
 """
 
+from benchmarks.harness.meters import log_slow_calls, slow_calls
 from benchmarks.harness.report import (
     count,
     judge,
@@ -27,7 +28,6 @@ from tests.support.protocol import KEYS, Client, ack, entries_of
 
 SLICE = 500_000
 STOCK_SAMPLE = 200_000
-SLOW_CALL_MS = 5
 LOOSE_ERROR_RATE = 1e-3  # At the default rate, it would take a billion URLs to count as many.
 
 
@@ -61,33 +61,27 @@ def work_on_the_backlog(client, first_free_number):
     require(leased > 0, "nothing was leased from the long queue")
 
 
-def script_times(redis):
-    """Milliseconds of each slow script call."""
-    slow = redis.slowlog_get(-1)
-    return sorted(one["duration"] / 1000 for one in slow if one["command"][:4].upper() == b"EVAL")
-
-
 def long_queue(client, size):
     redis = client.redis
-    redis.config_set("slowlog-log-slower-than", SLOW_CALL_MS * 1000, "slowlog-max-len", 100_000)
+    log_slow_calls(redis)
     fill(client, range(size))
     state = read_snapshot(redis, KEYS)
     require(redis.llen(KEYS.requests) + state.repeats == size, "requests are missing")
     ours, whole = bytes_each(redis, KEYS.requests), redis.info("memory")["used_memory"]
     work_on_the_backlog(client, size)
-    slow = script_times(redis)
+    slow = slow_calls(redis)
     redis.config_set("slowlog-log-slower-than", -1)
     rows = [["scrapy-fleet", f"{ours:.0f}"], ["scrapy-redis", f"{stock_bytes_each(redis):.0f}"]]
     note = (
         f"A request has a callback, a depth, a URL of {len(SAMPLE_URL)} characters and a Referer "
         f"of {len(SAMPLE_REFERER)}. scrapy-redis's figure is from {STOCK_SAMPLE:,} of them. All of "
         f"Redis took {whole / 1e6:,.0f} MB. While the queue was filled and leased from, "
-        f"{len(slow):,} Lua calls took over {SLOW_CALL_MS} ms, and "
-        f"{sum(ms > 25 for ms in slow):,} over 25."
+        f"{sum(ms > 25 for ms in slow):,} Lua calls took over 25 ms, and "
+        f"{sum(ms > 50 for ms in slow):,} over 50."
     )
     print_table(f"{size:,} requests in the FIFO queue", ["", "Bytes each"], rows, note)
     judge("bytes a request", ours, most=220, form=".0f")
-    judge("longest Lua call, ms", max(slow, default=SLOW_CALL_MS), most=50, form=".1f")
+    judge("longest Lua call, ms", slow[-1], most=50, form=".1f")
 
 
 def full_filter(client, numbers):

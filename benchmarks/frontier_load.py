@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count as count_from
 
 from benchmarks.harness.crawl import crawl_once
-from benchmarks.harness.meters import redis_totals
+from benchmarks.harness.meters import log_slow_calls, redis_totals, slow_calls
 from benchmarks.harness.origin import Host
 from benchmarks.harness.report import (
     count,
@@ -32,7 +32,9 @@ BACKLOG = 20_000
 ITEM = b"x" * 1000
 HEADROOM = 0.7
 FEW, MANY = 10, 10_000
-LEASE_CALLS, LEASES_A_CALL = 500, 8
+LEASE_CALLS, SLOTS = 400, 8
+WAITING = 80_000
+SORTING_CALLS = 100
 
 
 def spread_over(hosts):
@@ -98,31 +100,34 @@ def script_time(redis):
 
 
 def lease_cost(hosts, resting):
-    """Redis's µs for a call that acks and leases 8 requests."""
-    needed = 2 * LEASE_CALLS * LEASES_A_CALL
-    policy = Policy(concurrency=LEASES_A_CALL)
+    """Redis's µs for a call that acks what it holds and leases more, for 8 slots."""
+    policy = Policy(concurrency=SLOTS)
     if resting:
-        policy = Policy(concurrency=LEASES_A_CALL, delay=3600, slots={HOST.decode(): {"delay": 0}})
+        policy = Policy(concurrency=SLOTS, delay=3600, slots={HOST.decode(): {"delay": 0}})
     with fresh_redis() as redis:
-        client, entries, leased = Client(redis, policy), [], 0
-        waiting = max(3 * hosts, needed)
-        enqueue(client, range(waiting), spread_over(hosts))
-        # Lets Redis sort the queue by host, and lets each paced host use its one turn.
-        for _ in range(hosts // 50 + 20):
-            entries = entries_of(client.sync(map(ack, entries), take=200 if resting else 1))
+        client, entries = Client(redis, policy), []
+
+        def lease(calls, slots):
+            nonlocal entries
+            leased = 0
+            for _ in range(calls):
+                entries = entries_of(client.sync(map(ack, entries), take=slots))
+                leased += len(entries)
+            return leased
+
+        enqueue(client, range(WAITING), spread_over(hosts))
+        log_slow_calls(redis)
         if resting:
-            enqueue(client, range(waiting, waiting + needed))
-            for _ in range(20):
-                entries = entries_of(client.sync(map(ack, entries), take=LEASES_A_CALL))
+            lease(hosts // 50 + 20, 200)  # Each paced host uses its one turn.
+            enqueue(client, range(WAITING, WAITING + (SORTING_CALLS + 2 * LEASE_CALLS) * SLOTS))
+        lease(SORTING_CALLS, SLOTS)
         before = script_time(redis)
-        for _ in range(LEASE_CALLS):
-            entries = entries_of(client.sync(map(ack, entries), take=LEASES_A_CALL))
-            leased += len(entries)
-        spent = script_time(redis) - before
-        require(leased >= LEASE_CALLS * LEASES_A_CALL * 0.9, f"only {leased} requests were leased")
+        leased = lease(LEASE_CALLS, SLOTS)
+        spent, longest = script_time(redis) - before, slow_calls(redis)[-1]
+        require(leased >= LEASE_CALLS * SLOTS * 0.9, f"only {leased} requests were leased")
         still_waiting = read_snapshot(redis, KEYS).busy_host_count
         require(still_waiting >= hosts * 0.8, f"only {still_waiting} hosts are waiting")
-    return {"call": spent / LEASE_CALLS, "leased": leased / LEASE_CALLS}
+    return {"call": spent / LEASE_CALLS, "leased": leased / LEASE_CALLS, "longest": longest}
 
 
 def lease_costs(options):
@@ -130,13 +135,24 @@ def lease_costs(options):
     cases = [(hosts, resting) for resting in kinds for hosts in (FEW, MANY)]
     results = take_turns(cases, options.repeats, lambda case: lease_cost(*case))
     rows = [
-        [f"{hosts:,} hosts {kinds[resting]}", f"{f['call']:.0f}", f"{f['leased']:.1f}"]
+        [
+            f"{hosts:,} hosts {kinds[resting]}",
+            f"{f['call']:.0f}",
+            f"{f['leased']:.1f}",
+            f"{f['longest']:.0f}",
+        ]
         for (hosts, resting), f in results.items()
     ]
-    print_table("The cost of a lease call", ["", "Redis µs a call", "Requests a call"], rows)
+    header = ["", "Redis µs a call", "Requests a call", "Longest call, ms"]
+    note = (
+        f"The first calls sort the {WAITING:,} queued requests by host, once each. They count "
+        "towards the longest call, and not towards the mean."
+    )
+    print_table("The cost of a lease call", header, rows, note)
     for resting, kind in kinds.items():
         ratio = results[MANY, resting]["call"] / results[FEW, resting]["call"]
         judge(f"{MANY:,} to {FEW} hosts {kind}", ratio, most=2)
+    judge("longest Lua call, ms", max(f["longest"] for f in results.values()), most=50, form=".0f")
 
 
 PARTS = {"rate": pages_a_second, "lease": lease_costs}

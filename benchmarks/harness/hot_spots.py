@@ -16,7 +16,7 @@ def print_hot_spots(path):
     own, with_callees = Counter(), Counter()
     for line in path.read_text().splitlines():
         stack, _, samples = line.rpartition(" ")
-        frames = re.sub(r":\d+\)", ")", stack).split(";")
+        frames = re.sub(r":\d+\)", ")", stack or "outside Python").split(";")
         if "<frozen importlib._bootstrap>" in stack:
             frames = ["imports"]
         own[frames[-1]] += int(samples)
