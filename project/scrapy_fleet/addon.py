@@ -29,6 +29,7 @@ PIPELINE = "scrapy_fleet.node.pipeline.ItemPipeline"
 DEFAULT_RETRY_TIMES = 8
 
 _ASYNCIO_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
+_REFERER = "scrapy.spidermiddlewares.referer.RefererMiddleware"
 _KNOWN_SCHEDULERS = {
     SCHEDULER,
     default_settings.SCHEDULER,
@@ -36,8 +37,11 @@ _KNOWN_SCHEDULERS = {
     "scrapy_redis_bloomfilter.scheduler.Scheduler",
 }
 _SWAPPED_MIDDLEWARES = {
-    "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware": "robots.RobotsMiddleware",
-    "scrapy.downloadermiddlewares.cookies.CookiesMiddleware": "cookies.LazyCookiesMiddleware",
+    "robotstxt.RobotsTxtMiddleware": "download.robots.RobotsMiddleware",
+    "cookies.CookiesMiddleware": "download.cookies.LazyCookiesMiddleware",
+    "offsite.OffsiteMiddleware": "node.lean.OffsiteMiddleware",
+    "redirect.MetaRefreshMiddleware": "node.lean.MetaRefreshMiddleware",
+    "stats.DownloaderStats": "node.lean.DownloaderStats",
 }
 _ADDED_MIDDLEWARES = {
     "identities.IdentityMiddleware": 390,
@@ -87,12 +91,16 @@ class Addon:
         _replace(settings, "SCHEDULER", SCHEDULER)
         if path_of(settings["STATS_CLASS"]) == "scrapy_redis.stats.RedisStatsCollector":
             _replace(settings, "STATS_CLASS", default_settings.STATS_CLASS)
+        if settings["STATS_CLASS"] == default_settings.STATS_CLASS:
+            _force(settings, "STATS_CLASS", "scrapy_fleet.node.lean.StatsCollector")
         settings.set("RETRY_TIMES", DEFAULT_RETRY_TIMES, "addon")
         settings.set("ROBOTSTXT_OBEY", True, "addon")
         # The fleet's adaptive limit stands in for AutoThrottle, which sees only one node.
         _swap(settings, "EXTENSIONS", "scrapy.extensions.throttle.AutoThrottle", None)
         for stock, ours in _SWAPPED_MIDDLEWARES.items():
-            _swap(settings, "DOWNLOADER_MIDDLEWARES", stock, f"scrapy_fleet.download.{ours}")
+            stock = f"scrapy.downloadermiddlewares.{stock}"
+            _swap(settings, "DOWNLOADER_MIDDLEWARES", stock, f"scrapy_fleet.{ours}")
+        _swap(settings, "SPIDER_MIDDLEWARES", _REFERER, "scrapy_fleet.node.lean.RefererMiddleware")
         for ours, order in _ADDED_MIDDLEWARES.items():
             settings["DOWNLOADER_MIDDLEWARES"].setdefault(f"scrapy_fleet.download.{ours}", order)
         _install_pipeline(settings)

@@ -8,7 +8,6 @@ from ipaddress import ip_address
 from time import monotonic
 
 import pycurl
-from pydispatch import dispatcher
 from scrapy import Request, signals
 from scrapy.core.downloader.handlers.base import BaseDownloadHandler
 from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
@@ -29,6 +28,7 @@ from scrapy_fleet.download.curl_pool import ConnectionPool
 from scrapy_fleet.download.curl_transfer import Transfer
 from scrapy_fleet.download.errors import ProxyFailed
 from scrapy_fleet.download.timeouts import Timeouts
+from scrapy_fleet.node.hooks import has_receivers
 
 logger = logging.getLogger(__name__)
 
@@ -134,7 +134,7 @@ class CurlDownloadHandler(BaseDownloadHandler):
             special += curl_options.target_options(url, proxy)
         if address := meta.get("bindaddress"):
             special += curl_options.bind_options(address)
-        if _download_signals_have_receivers(self.crawler):
+        if has_receivers(self.crawler, signals.headers_received, signals.bytes_received):
             transfer.signalling_since = monotonic()
             special.append((pycurl.HEADERFUNCTION, transfer.on_header))
         for option, value in special:
@@ -235,16 +235,6 @@ def _response_class(headers: Headers, url: str, body: bytes) -> type[Response]:
         if found is not Response:
             return found
     return responsetypes.from_args(headers=headers, url=url, body=body)
-
-
-def _download_signals_have_receivers(crawler: Crawler) -> bool:
-    for sender in (crawler, dispatcher.Any):
-        connected = dispatcher.connections.get(id(sender))
-        if connected and (
-            connected.get(signals.headers_received) or connected.get(signals.bytes_received)
-        ):
-            return True
-    return False
 
 
 def _raise_open_file_limit(wanted: int, needed: int) -> None:

@@ -60,5 +60,8 @@ def node_of(crawler: Crawler) -> NodeView:
     """The crawler's node. It exists from `spider_opened` on."""
     view: NodeView | None = getattr(crawler, "fleet_node", None)
     if view is None:
-        raise FleetError('This needs a running node: set ADDONS = {"scrapy_fleet.Addon": 0}')
+        raise FleetError(
+            "This needs a running node: use `scrapy crawl` or `fleet crawl`, in a project with "
+            'ADDONS = {"scrapy_fleet.Addon": 0}'
+        )
     return view

@@ -13,6 +13,7 @@ from fleet_consumer.errors import FleetError
 from scrapy_fleet.download.errors import Refused
 from scrapy_fleet.node.config import number
 from scrapy_fleet.node.pickles import PickleLoader
+from scrapy_fleet.node.urls import unescaped_request
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -70,14 +71,10 @@ class Codec:
             if arguments.get(role):
                 arguments[role] = self.method(arguments[role])
         try:
-            meta = arguments.get("meta") or {}
             # The URL was escaped when the request was first made.
-            arguments["meta"] = {"verbatim_url": True, **meta}
-            request = kind(**arguments)
+            request = unescaped_request(kind, **arguments)
         except Exception as error:
             raise Refused("cannot be read", f"{type(error).__name__}: {error}") from None
-        if "verbatim_url" not in meta:
-            request.meta.pop("verbatim_url", None)
         if "_p" in fields:
             request.meta[PUBLIC_ONLY] = True
         return request

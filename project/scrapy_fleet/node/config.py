@@ -69,8 +69,9 @@ def redis_address(settings: BaseSettings) -> RedisAddress:
         host = params.pop("host", "localhost")
         url = f"redis://{f'[{host}]' if ':' in host else host}:{params.pop('port', 6379)}"
     address = RedisAddress(url, params)
+    pool: Any = address.connect_async().connection_pool
     try:
-        address.connect_async().connection_pool.make_connection()  # opens no socket
+        pool.make_connection()  # opens no socket
     except TypeError as error:
         raise FleetError(f"REDIS_PARAMS or REDIS_URL has an unknown option: {error}") from None
     return address

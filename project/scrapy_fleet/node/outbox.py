@@ -20,6 +20,7 @@ from scrapy_fleet.node.config import number
 from scrapy_fleet.node.dupefilter import Fingerprints, SeenCache
 from scrapy_fleet.node.failures import failure_record, request_fields
 from scrapy_fleet.node.page import Kind, Page, current_page, item_ordinal
+from scrapy_fleet.node.urls import hostname_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -41,7 +42,7 @@ _SPENT_META = ("retry_times", WAITS, "fleet_blocked", "redirect_times", "redirec
 
 def host_of(request: Request) -> bytes:
     slot = request.meta.get("download_slot")
-    return host_key((urlparse_cached(request).hostname or "") if slot is None else str(slot))
+    return host_key(hostname_of(request) if slot is None else str(slot))
 
 
 def site_of(request: Request) -> str:
@@ -95,7 +96,7 @@ class Outbox:
 
     def is_repeat(self, request: Request) -> bool:
         """Whether this node has queued that plain GET before. Counts it if so."""
-        if request.dont_filter or not self._is_plain(request) or request.url not in self.seen:
+        if request.dont_filter or (url := self._plain_url(request)) is None or url not in self.seen:
             return False
         self._note_repeat(request)
         return True
@@ -209,8 +210,12 @@ class Outbox:
         if page.log.fills_a_call or len(page.with_ack) > 1 + page.items:
             self._call_soon()
 
-    def _is_plain(self, request: Request) -> bool:
-        return self.fingerprints.url_is_enough and request.method == "GET" and not request.body
+    def _plain_url(self, request: Request) -> str | None:
+        """What of the URL decides the request's fingerprint, if nothing else does."""
+        if not self.fingerprints.url_is_enough or request.method != "GET" or request.body:
+            return None
+        url = request.url
+        return url if "#" not in url or "verbatim_url" in request.meta else url.partition("#")[0]
 
     def _note_repeat(self, request: Request) -> None:
         self._stats.inc_value("dupefilter/filtered")
@@ -222,14 +227,14 @@ class Outbox:
         if page and kind is Kind.REQUEST:
             if page.public:
                 request.meta[PUBLIC_ONLY] = True
-            if (scheme := urlparse_cached(request).scheme) not in self._schemes:
+            if (scheme := request.url.partition(":")[0].lower()) not in self._schemes:
                 self._check_scheme(scheme, page)
         elif self._on_seed_sites:
             self.seed_sites.share(site_of(request))
         fingerprint = self.fingerprints.digest(request)
         if request.dont_filter or not self.fingerprints.filtering:
             return self._add_unfiltered(request, page, fingerprint)
-        key = request.url if self._is_plain(request) else fingerprint
+        key = self._plain_url(request) or fingerprint
         if key is fingerprint and key in self.seen:
             self._note_repeat(request)
             return False

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
+from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
+from scrapy.spidermiddlewares.depth import DepthMiddleware
+from scrapy.utils.asyncgen import as_async_generator
 
 from scrapy_fleet.download.errors import Refused
 from scrapy_fleet.node.config import number
+from scrapy_fleet.node.hooks import is_stock
 from scrapy_fleet.node.page import Kind, Page, item_ordinal
 
 if TYPE_CHECKING:
@@ -24,10 +28,6 @@ if TYPE_CHECKING:
 OUTPUTS_BETWEEN_BREATHS = 500
 
 
-def _is_stock(component: object) -> bool:
-    return type(component).__module__.partition(".")[0] in ("scrapy", "scrapy_fleet")
-
-
 class Outputs:
     def __init__(self, settings: BaseSettings, engine: Engine, outbox: Outbox) -> None:
         self._engine = engine
@@ -38,25 +38,42 @@ class Outputs:
         self._pipelines_wait = not all(
             type(pipeline).__module__.startswith("scrapy_fleet.") for pipeline in engine.pipelines
         )
-        # A project's own middleware might turn a repeat into something new.
-        self._drops_repeats_early = all(map(_is_stock, engine.spider_middlewares))
+        # Scrapy's own spider middlewares only look at each request, so they need no chain of
+        # generators, and repeats can be dropped first. A project's own may do anything.
+        middlewares = engine.spider_middlewares
+        verbose = settings.getbool("DEPTH_STATS_VERBOSE")
+        self._only_stock = all(map(is_stock, middlewares)) and not verbose
+        self._counts_depth = any(isinstance(one, DepthMiddleware) for one in middlewares)
+        self._request_steps = [
+            one.get_processed_request
+            for one in reversed(middlewares)
+            if isinstance(one, BaseSpiderMiddleware)
+        ]
 
-    def without_repeats(self, output: Any) -> Any:
-        """Drops known requests before the spider middlewares spend time on them."""
-        if not self._drops_repeats_early or isinstance(output, AsyncIterator):
-            return output
-        return self._skip_repeats(output)
+    def can_skip_chain(self, response: Response) -> bool:
+        return self._only_stock and 200 <= response.status < 300
 
     async def deliver(
-        self, page: Page, output: AsyncIterator[Any], source: Response | Failure | None
+        self,
+        page: Page,
+        output: Iterable[Any] | AsyncIterator[Any],
+        source: Response | Failure | None,
+        skipped_chain: Response | None = None,
     ) -> None:
-        """Returns once every item has passed the pipelines, even if the output raises."""
+        """Returns once every item has passed the pipelines, even if the output raises.
+
+        `skipped_chain` is the response, if its output has yet to pass the spider middlewares.
+        """
+        if not isinstance(output, AsyncIterator):
+            output = as_async_generator(output)
+        if skipped_chain is not None and self._counts_depth:
+            skipped_chain.meta.setdefault("depth", 0)
         running: set[asyncio.Task[None]] = set()
         count = 0
         try:
             async for produced in output:
                 if isinstance(produced, Request):
-                    self._engine.schedule(produced)
+                    self._schedule(produced, skipped_chain)
                 elif produced is not None:
                     item_ordinal.set(page.items)
                     page.items += 1
@@ -75,13 +92,14 @@ class Outputs:
             if running:
                 await asyncio.gather(*running)
 
-    def _skip_repeats(self, output: Iterable[Any]) -> Iterator[Any]:
-        is_repeat, skipped = self._outbox.is_repeat, 0
-        for produced in output:
-            if not (isinstance(produced, Request) and is_repeat(produced)):
-                yield produced
-            elif (skipped := skipped + 1) > self._most:
-                raise self._too_many()
+    def _schedule(self, request: Any, skipped_chain: Response | None) -> None:
+        if skipped_chain is not None:
+            if self._outbox.is_repeat(request):
+                return
+            for step in self._request_steps:
+                if (request := step(request, skipped_chain)) is None:
+                    return
+        self._engine.schedule(request)
 
     async def _process_in_task(
         self, page: Page, item: object, source: Any, running: set[asyncio.Task[None]]
@@ -99,12 +117,9 @@ class Outputs:
     async def _breathe(self, page: Page, count: int) -> None:
         """Lets the node talk to Redis during a long output, and bounds its log."""
         if count > self._most and page.kind is not Kind.START:
-            raise self._too_many()
+            raise Refused("too much output", f"it passed FLEET_MAX_PAGE_OUTPUTS ({self._most:,})")
         await asyncio.sleep(0)
         while page.log.full and page.log is self._outbox.log:
             page.progress_at = monotonic()
             await asyncio.sleep(0.02)
         page.progress_at = monotonic()
-
-    def _too_many(self) -> Refused:
-        return Refused("too much output", f"it passed FLEET_MAX_PAGE_OUTPUTS ({self._most:,})")

@@ -21,13 +21,19 @@ from scrapy.utils.log import failure_to_exc_info, logformatter_adapter
 from twisted.python.failure import Failure
 
 from fleet_consumer.errors import FleetError
+from scrapy_fleet.node.hooks import (
+    DownloaderHooks,
+    ItemSignals,
+    has_receivers,
+    skip_unheard_records,
+)
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Awaitable, Callable
 
     from scrapy.crawler import Crawler
 
-    Transfer = Callable[[Request], Awaitable[Response]]
+    from scrapy_fleet.node.hooks import Transfer
 
 engine_logger = logging.getLogger("scrapy.core.engine")
 scraper_logger = logging.getLogger("scrapy.core.scraper")
@@ -42,9 +48,10 @@ _NEEDED = (
     "downloader._enqueue_request",
     "downloader.active",
     "downloader.handlers.download_request_async",
-    "downloader.middleware.download_async",
+    "downloader.middleware._mw_methods_requiring_spider",
     "scraper.call_spider_async",
     "scraper.handle_spider_error",
+    "scraper.signals",
     "scraper.start_itemproc_async",
     "scraper.spidermw.scrape_response_async",
     "scraper.spidermw.process_start",
@@ -72,6 +79,11 @@ class Engine:
         self._spider = crawler.spider
         self._signals = crawler.signals
         self.schedule: Callable[[Request], None] = engine._schedule_request
+        manager = engine.downloader.middleware
+        self._hooks = DownloaderHooks(manager, manager._mw_methods_requiring_spider)
+        self._scraper.signals = ItemSignals(crawler)
+        skip_unheard_records(engine_logger)
+        skip_unheard_records(scraper_logger)
         skip_start(crawler)  # start() runs under a lease instead
 
     def route_downloads(self, transfer: Transfer) -> None:
@@ -121,16 +133,14 @@ class Engine:
         """Runs the downloader middlewares around the transfer."""
         self._downloader.active.add(request)
         try:
-            result: Response | Request = await self._downloader.middleware.download_async(
-                self._transfer, request
-            )
+            result = await self._hooks.around(self._transfer, request)
         finally:
             self._downloader.active.discard(request)
         if isinstance(result, Response):
             if result.request is None:
                 result.request = request
             line = self._engine.logformatter.crawled(result.request, result, self._spider)
-            if line is not None:
+            if line is not None and engine_logger.isEnabledFor(line.get("level", logging.INFO)):
                 engine_logger.log(*logformatter_adapter(line), extra={"spider": self._spider})
             self._send(signals.response_received, response=result, request=result.request)
         return result
@@ -195,7 +205,8 @@ class Engine:
         )
 
     def _send(self, signal: object, **arguments: object) -> None:
-        self._signals.send_catch_log(signal, spider=self._spider, **arguments)
+        if has_receivers(self._crawler, signal):
+            self._signals.send_catch_log(signal, spider=self._spider, **arguments)
 
 
 def skip_start(crawler: Crawler) -> None:

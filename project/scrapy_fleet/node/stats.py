@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import socket
+import sys
 import time
 from collections import deque
 from datetime import UTC, datetime
@@ -19,6 +20,16 @@ if TYPE_CHECKING:
     from scrapy_fleet.frontier.keys import Keys
 
 RATE_SAMPLES = 6  # one a second
+LONGEST_START_UP = 30
+
+_have_run: set[str] = set()
+
+
+def _age_of(process: psutil.Process) -> float:
+    if sys.platform == "linux":  # psutil adds a boot time that is cut to whole seconds
+        since_boot = process.create_time() - psutil.boot_time()
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - since_boot
+    return time.time() - process.create_time()
 
 
 class NodeStats:
@@ -30,9 +41,15 @@ class NodeStats:
         self._samples: deque[tuple[float, int, float]] = deque(maxlen=RATE_SAMPLES)
         # Containers can share a host name and a process id.
         self.name = f"{keys.name}:{self._host}:{os.getpid()}:{secrets.token_hex(2)}"
+        age = _age_of(self._process)
+        # A program that starts crawls as it goes was not "starting up" all that time.
+        starting = keys.name not in _have_run and age < LONGEST_START_UP
+        self._born = time.monotonic() - (age if starting else 0)
+        _have_run.add(keys.name)
 
     def process_age(self) -> float:
-        return time.time() - self._process.create_time()
+        """For how long this node has been starting up or running."""
+        return time.monotonic() - self._born
 
     def to_json(self, now: int, pages: int, state: str, **fields: Any) -> str:
         self._samples.append((time.monotonic(), pages, time.process_time()))

@@ -8,8 +8,6 @@ from collections import Counter
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from scrapy.utils.httpobj import urlparse_cached
-
 from scrapy_fleet.download.addresses import AddressPolicy
 from scrapy_fleet.download.errors import Refused
 from scrapy_fleet.frontier.facts import SharedSet
@@ -19,6 +17,7 @@ from scrapy_fleet.node.codec import PUBLIC_ONLY
 from scrapy_fleet.node.config import path_of
 from scrapy_fleet.node.outbox import DELAY, host_of
 from scrapy_fleet.node.page import Page, current_page
+from scrapy_fleet.node.urls import hostname_of
 
 if TYPE_CHECKING:
     from scrapy import Request
@@ -86,7 +85,7 @@ class Transfers:
     async def _fetch(self, request: Request, page: Page | None) -> Response:
         meta, started = request.meta, monotonic()
         if meta.get(PUBLIC_ONLY):
-            if self._private_seeds and urlparse_cached(request).hostname in self._private_seeds:
+            if self._private_seeds and hostname_of(request) in self._private_seeds:
                 del meta[PUBLIC_ONLY]
             elif not self._guarded_by_handler or meta.get("proxy") or meta.get("playwright"):
                 await self._addresses.check(request)
@@ -107,7 +106,7 @@ class Transfers:
     def _note_address(self, page: Page, request: Request, response: Response) -> None:
         if page.public or not self._addresses.enabled:
             return
-        name = urlparse_cached(request).hostname or ""
+        name = hostname_of(request)
         if request.meta.get("proxy"):  # the address is then the proxy's
             page.public = not self._addresses.is_private(name)
         elif response.ip_address is not None:

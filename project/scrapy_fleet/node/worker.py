@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -15,7 +14,6 @@ from scrapy.downloadermiddlewares.retry import get_retry_request
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
-from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure
 
 from fleet_consumer.record import ItemError
@@ -184,15 +182,14 @@ class Worker:
         self._outbox.add_retry(page, successor)
 
     async def _scrape(self, page: Page, request: Request, result: Response | Failure) -> None:
-        call = partial(self._call_spider, page)
+        engine, outputs, call = self._engine, self._outputs, partial(self._call_spider, page)
         try:
-            if isinstance(result, Response):
-                output = await self._engine.scrape(call, result, request)
+            if isinstance(result, Failure):
+                await outputs.deliver(page, await call(result, request), result)
+            elif outputs.can_skip_chain(result):
+                await outputs.deliver(page, await call(result, request), result, result)
             else:
-                output = await call(result, request)
-                if not isinstance(output, AsyncIterator):
-                    output = as_async_generator(output)
-            await self._outputs.deliver(page, output, result)
+                await outputs.deliver(page, await engine.scrape(call, result, request), result)
         except Exception as error:
             if isinstance(result, Failure) and error is result.value:
                 if not isinstance(error, IgnoreRequest):
@@ -209,7 +206,7 @@ class Worker:
 
     async def _call_spider(self, page: Page, result: Response | Failure, request: Request) -> Any:
         if isinstance(result, Response):
-            return self._outputs.without_repeats(await self._engine.call_spider(result, request))
+            return await self._engine.call_spider(result, request)
         try:
             output = await self._engine.call_spider(result, request)
         except Exception as error:

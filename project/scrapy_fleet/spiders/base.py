@@ -15,6 +15,7 @@ from scrapy_fleet.extract.page import Page
 from scrapy_fleet.extract.sitemap import SitemapError, read_sitemap
 from scrapy_fleet.extract.urls import TRACKING_PARAMETERS, LinkResolver, site_of, without_login
 from scrapy_fleet.node.api import NodeView, node_of
+from scrapy_fleet.node.urls import plain_url, unescaped_request
 from scrapy_fleet.spiders import arguments
 
 _STOPPED = "download_stopped"
@@ -135,9 +136,11 @@ class SeedSiteSpider(Spider):
         allow, deny, render = self._allow, self._deny, self._render
         for url in self._new_on_site(urls[: self._max_links]):
             if (allow is None or allow.search(url)) and not (deny and deny.search(url)):
-                yield Request(
-                    url, meta={"playwright": True} if render and render.search(url) else None
-                )
+                meta = {"playwright": True} if render and render.search(url) else None
+                if plain_url(url):
+                    yield unescaped_request(Request, url, meta=meta)
+                else:
+                    yield Request(url, meta=meta)
         if len(urls) > self._max_links:
             raise Refused(
                 "too many links",

@@ -37,12 +37,15 @@ class ProductSpider(SeedSiteSpider):
         shop_page, only = ShopPage(page), self._product_url
         url = self.item_url(response)
         may_be_product = only is None or only.search(url)
-        if may_be_product and (product := shop_page.product(self._selectors, certain=bool(only))):
+        product = shop_page.product(self._selectors, certain=bool(only)) if may_be_product else None
+        listed = set() if only else set(map(self.resolver.clean, shop_page.listed_urls()))
+        links = page.links(self.resolver)
+        del page, shop_page  # Their trees are large, and many items may wait for a pipeline.
+        if product:
             if product["image"]:
                 product["image"] = without_login(product["image"])
             yield {"url": url, **product, "fetched_at": datetime.now(UTC)}
-        listed = set() if only else set(map(self.resolver.clean, shop_page.listed_urls()))
-        for request in self.follow(response, page.links(self.resolver)):
+        for request in self.follow(response, links):
             if request.url in listed or (only or _USUAL_PRODUCT_URL).search(request.url):
                 request.priority = _PRODUCT_PRIORITY
             yield request

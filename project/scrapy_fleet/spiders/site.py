@@ -34,7 +34,7 @@ class SiteSpider(SeedSiteSpider):
             yield from self.follow(response, memo.links)
         elif page := self.read(response):
             links = page.links(self.resolver)
-            yield {
+            item = {
                 "url": url,
                 "status": response.status,
                 "title": page.title,
@@ -44,6 +44,8 @@ class SiteSpider(SeedSiteSpider):
                 "depth": Incidental(response.meta.get("depth", 0)),
                 "fetched_at": datetime.now(UTC),
             }
+            del page  # Its tree takes a megabyte, and a thousand items may wait for a pipeline.
+            yield item
             if memo := Memo.of(response, links):
                 self.node.remember(memo.pack(response.url))
             elif self.node.recalled():

@@ -1,0 +1,90 @@
+"""Our short ways give what Scrapy's own code gives."""
+
+import random
+
+import pytest
+from scrapy import Request, Spider
+from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
+from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware
+from scrapy.downloadermiddlewares.stats import DownloaderStats
+from scrapy.http import HtmlResponse
+from scrapy.spidermiddlewares.referer import RefererMiddleware
+from scrapy.utils.httpobj import urlparse_cached
+from scrapy.utils.test import get_crawler
+
+from scrapy_fleet.node import lean
+from scrapy_fleet.node.urls import hostname_of, plain_url
+
+HOSTS = ["a.test", "b.a.test:8080", "127.0.0.1:443", "a.test:80", "A.test", "u:p@a.test", "[::1]"]
+PIECES = [*"ab1/.?=&#;,+~-_% é", "..", "//", "%41"]
+
+
+def random_urls(count=1500):
+    rng = random.Random(2)
+    for _ in range(count):
+        tail = "".join(rng.choices(PIECES, k=rng.randrange(5)))
+        yield rng, f"{rng.choice(['http', 'https'])}://{rng.choice(HOSTS)}/{tail}"
+
+
+def built(kind):
+    crawler = get_crawler(Spider, {"TWISTED_REACTOR_ENABLED": False})
+    crawler.spider = Spider("any")
+    return kind.from_crawler(crawler)
+
+
+def test_a_plain_url_is_one_that_scrapy_leaves_alone():
+    urls = [url for _, url in random_urls(6000)]
+    for url in urls:
+        request = Request(url)
+        assert hostname_of(request) == urlparse_cached(request).hostname
+        assert request.url == url or not plain_url(url)
+    assert 400 < sum(map(bool, map(plain_url, urls))) < 4000
+
+
+def test_the_referer():
+    ours, theirs = built(lean.RefererMiddleware), built(RefererMiddleware)
+    for rng, url in random_urls():
+        headers = rng.choice([{}, {}, {"Referrer-Policy": "origin"}])
+        options = rng.choice(
+            [{}, {}, {"meta": {"referrer_policy": "no-referrer"}}, {"headers": {"Referer": None}}]
+        )
+        response = HtmlResponse(url, headers=headers)
+        request = Request(rng.choice(["http://c.test/", "https://c.test/"]), **options)
+        assert (
+            ours.get_processed_request(request.copy(), response).headers
+            == theirs.get_processed_request(request.copy(), response).headers
+        )
+
+
+def test_the_downloader_stats():
+    both = built(lean.DownloaderStats), built(DownloaderStats)
+    for rng, url in random_urls():
+        headers = rng.choice([{}, {"A": "1"}, {"A": ["1", "22"], "Bb": "", "C": None}])
+        request = Request(url, headers=headers, body=rng.choice([b"", b"xyz"]))
+        response = HtmlResponse(url, rng.choice([200, 404, 999]), headers, b"body")
+        for middleware in both:
+            middleware.process_request(request)
+            middleware.process_response(request, response)
+    assert both[0].stats.get_stats() == both[1].stats.get_stats()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["refresh", "REFRESH", "re&#102;resh", "expires"])
+def test_meta_refresh(encoding, name):
+    html = f'<title>{"茶" * 3000}</title><meta http-equiv="{name}" content="0; url=/next">'
+    request = Request("http://a.test/")
+    response = HtmlResponse(request.url, body=html, encoding=encoding)
+    ours, theirs = built(lean.MetaRefreshMiddleware), built(MetaRefreshMiddleware)
+    expected = theirs.process_response(request, response).url
+    assert ours.process_response(request, response).url == expected
+    assert expected.endswith("/next") or name != "refresh"
+
+
+@pytest.mark.parametrize("allowed", [None, [], ["a.test"]])
+def test_offsite(allowed):
+    ours, theirs = built(lean.OffsiteMiddleware), built(OffsiteMiddleware)
+    spider = Spider("any", allowed_domains=allowed)
+    for _, url in random_urls(100):
+        assert ours.should_follow(Request(url), spider) == theirs.should_follow(
+            Request(url), spider
+        )
