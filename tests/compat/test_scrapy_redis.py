@@ -42,6 +42,7 @@ OUTPUTS = {
 }
 SERIALIZED = ["own_serializer", "stock_serializer"]
 SPIDERS = [*OUTPUTS, *SERIALIZED, "own_pipeline"]
+ORDERS = {"priority": "31402", "fifo": "01234", "lifo": "43210", "ranked": "cab"}
 
 pytestmark = pytest.mark.xdist_group("scrapy_redis")
 
@@ -132,16 +133,6 @@ def test_an_overridden_spider_idle_still_runs(crawls):
     assert crawls.fleet.client.exists("was_idle")
 
 
-def test_each_queue_class_and_ranked_seeds_keep_their_order(tmp_path, redis_url, shop):
-    orders = {"priority": "31402", "fifo": "01234", "lifo": "43210", "ranked": "cab"}
-    settings = SCRAPY_REDIS | {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "DOWNLOAD_DELAY": 0}
-    with project(tmp_path, redis_url, shop, "queues", settings) as fleet:
-        fleet.client.zadd("ranked:start_urls", {"a": 2, "b": 1, "c": 3})
-        fleet.spawn("run_all", *orders).finish()
-    for name, order in orders.items():
-        assert "".join(v.path[-1] for v in shop.pages if f"/{name}/" in v.path) == order
-
-
 def test_commands_can_find_the_renamed_keys(crawls):
     keys = Keys.load(crawls.fleet.client, "renamed")
     assert (keys.seeds, keys.requests, keys.items) == ("in/renamed", "queue/renamed", "out/renamed")
@@ -157,3 +148,34 @@ def test_the_log_says_what_was_replaced_and_holds_no_error_or_password(crawls):
     assert "SCHEDULER: the fleet replaces scrapy_redis.scheduler.Scheduler" in log
     assert "STATS_CLASS: the fleet replaces scrapy_redis.stats.RedisStatsCollector" in log
     assert PASSWORD not in log
+
+
+@pytest.fixture(scope="module")
+def queues(tmp_path_factory):
+    new = tmp_path_factory.mktemp
+    settings = SCRAPY_REDIS | {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "DOWNLOAD_DELAY": 0}
+    with (
+        RedisServer(new("redis")) as redis,
+        Site(serve_shop) as shop,
+        project(new("fleet"), redis.url, shop, "queues", settings, "ranked") as fleet,
+    ):
+        fleet.client.zadd("ranked:start_urls", {"a=": 2, "b=": 1, "c=": 4, "malformed": 3})
+        node = fleet.spawn("run_all", *ORDERS)
+        node.finish()
+        yield SimpleNamespace(fleet=fleet, shop=shop, node=node)
+
+
+@pytest.mark.parametrize("name", ORDERS)
+def test_each_queue_class_and_ranked_seeds_keep_their_order(queues, name):
+    paths = [visit.path for visit in queues.shop.pages if f"/{name}/" in visit.path]
+    assert "".join(path[-1] for path in paths) == ORDERS[name]
+
+
+def test_a_seed_that_make_request_from_data_cannot_read_is_listed_as_failed(queues):
+    [failed] = queues.fleet.failed()
+    assert (failed["cause"], failed["url"]) == ("bad seed", "malformed")
+    assert failed["detail"].startswith("ValueError")
+
+
+def test_an_overridden_next_requests_gets_a_warning(queues):
+    assert "Ranked overrides next_requests()" in queues.node.log

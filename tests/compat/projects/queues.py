@@ -39,7 +39,11 @@ class Ranked(RedisSpider):
     }
 
     def make_request_from_data(self, data):
-        return scrapy.Request(SHOP + "/echo/ranked/" + data)
+        name, _ = data.split("=")
+        return scrapy.Request(f"{SHOP}/echo/ranked/{name}")
+
+    def next_requests(self):
+        return super().next_requests()
 
     def parse(self, response):
         pass
