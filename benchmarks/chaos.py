@@ -64,11 +64,19 @@ class Storm:
                     arguments.append(random.randrange(NODES))
                     part = f"node {arguments[-1]}"
                 due = self._origin.pages * LAST_FAULT_AT * number / len(names)
-                self.wait(lambda p=part, due=due: self._served >= due and p not in self._under_way)
+                self._wait_for_turn(part, due)
                 require(self._served < self._origin.pages, f"the crawl ended before fault {number}")
                 progress(f"{number}. at page {self._served:,}: {name}")
                 self._under_way[part] = pool.submit(fault, *arguments)
             self.wait(lambda: not self._under_way)
+
+    def _wait_for_turn(self, part, due):
+        self.wait(lambda: self._served >= due)
+        if part in self._under_way:
+            # Otherwise a quick machine would finish the crawl before the last faults.
+            self._origin.slow_down(20)
+            self.wait(lambda: part not in self._under_way)
+            self._origin.slow_down(1)
 
     def wait(self, condition):
         while True:

@@ -56,9 +56,16 @@ class Origin(Server):
         return module_command(__name__, self.port)
 
     def counts(self):
+        return self._ask("/counts")
+
+    def slow_down(self, factor):
+        """Multiplies every host's delay, until the next call."""
+        self._ask(f"/slow-down/{factor:d}")
+
+    def _ask(self, path):
         connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
         try:
-            connection.request("GET", "/counts")
+            connection.request("GET", path)
             return json.load(connection.getresponse())
         finally:
             connection.close()
@@ -98,6 +105,7 @@ class Shop:
 class Tally:
     def __init__(self, shops):
         self.shops, self.sockets, self.requests = shops, Gauge(), Gauge()
+        self.slowness = 1
 
     def counts(self):
         hosts = [shop.counts() for shop in self.shops]
@@ -131,6 +139,9 @@ class Connection(asyncio.Protocol):
     def handle(self, path):
         if path == b"/counts":
             return self.send(json.dumps(self.tally.counts()).encode())
+        if path.startswith(b"/slow-down/"):
+            self.tally.slowness = int(path.rpartition(b"/")[2])
+            return self.send(b"null")
         if not self.counted:
             self.counted = True
             self.tally.sockets.rise()
@@ -139,7 +150,7 @@ class Connection(asyncio.Protocol):
             return self.send(_FIXED.get(path, b""), b"200 OK" if path in _FIXED else b"404 None")
         shop.requests.rise()
         self.tally.requests.rise()
-        if delay := shop.delay():
+        if delay := shop.delay() * self.tally.slowness:
             return asyncio.get_running_loop().call_later(delay, self.send_page, int(page[1]))
         return self.send_page(int(page[1]))
 
