@@ -70,7 +70,7 @@ def _refuse_if_in_use(client: "Redis", keys: "Keys") -> None:
 
     status, reasons = read_status(client, keys), []
     if nodes := len(status.crawl.live_nodes):
-        reasons.append(f"{counted(nodes, 'live node')} (stop them)")
+        reasons.append(counted(nodes, "live node"))
     if status.buffered_items:
         command = f"fleet consume {status.spider_arguments} --drain"
         reasons.append(f"{counted(status.buffered_items, 'unstored item')} (run `{command}`)")

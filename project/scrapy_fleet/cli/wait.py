@@ -67,7 +67,8 @@ def _wait(client: "Redis", keys: "Keys", timeout: float) -> "Status":
     from scrapy_fleet.status.bottleneck import Bottleneck, find_bottleneck
     from scrapy_fleet.status.model import read_status
 
-    started, has_run, told = time.monotonic(), False, set()
+    started, has_run = time.monotonic(), False
+    untold = {*_NEEDS_A_PERSON, "outage"}
     while True:
         try:
             # The first node may bring key names of its own.
@@ -86,11 +87,9 @@ def _wait(client: "Redis", keys: "Keys", timeout: float) -> "Status":
                 return status
         waited = time.monotonic() - started
         if waited >= timeout:
-            warn(
-                f"fleet: {keys.name} is not finished and stored after {timeout:g} s. {obstacle.text}"
-            )
+            warn(f"fleet: {keys.name} is still not done after {timeout:g} s. {obstacle.text}")
             raise typer.Exit(EXIT_TIMEOUT)
-        if waited > QUIET_SECONDS and obstacle.kind in {*_NEEDS_A_PERSON, "outage"} - told:
-            told.add(obstacle.kind)
+        if waited > QUIET_SECONDS and obstacle.kind in untold:
+            untold.remove(obstacle.kind)
             warn(f"Waiting. {obstacle.text}")
         time.sleep(min(POLL, timeout - waited))

@@ -20,8 +20,8 @@ from scrapy_fleet.status.spiders import find_spiders
 SAMPLE_SECONDS = 1
 HISTORY_SAMPLES = 900
 SAMPLES_A_SEARCH = 5
-ITEMS_SHOWN, FIELDS_SHOWN, MAX_TEXT = 6, 12, 200
-FAILURES_READ, REFUSED_READ, EXAMPLES_SHOWN = 2000, 20, 2
+ITEMS_SHOWN, FIELDS_SHOWN, MAX_TEXT = 5, 12, 200
+FAILURES_READ, REFUSED_READ, EXAMPLES_SHOWN = 2000, 20, 3
 _CHARTED = ("time", "pages_per_second", "pending", "buffered_items")
 
 

@@ -135,7 +135,7 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> str:
     try:
         await web.TCPSite(runner, host.strip("[]"), port).start()
     except OSError as error:
-        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise FleetError(
             f"cannot listen on {host} port {port}: {reason}. Change --host or --port"
         ) from None

@@ -1,6 +1,6 @@
 """Names what holds a crawl back, in one sentence with the remedy."""
 
-import shlex
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,36 +21,6 @@ def find_bottleneck(status: Status) -> Bottleneck:
         if found := rule(status):
             return found
     return Bottleneck("none", "Nothing is holding the crawl back.")
-
-
-def find_warnings(status: Status) -> list[str]:
-    """What needs attention even if it does not slow the crawl."""
-    crawl, spider, warnings = status.crawl, status.spider_arguments, []
-    if crawl.filter["losses"]:
-        warnings.append(
-            "Keys of the dupefilter (Bloom filter) were deleted from Redis, so this run may "
-            "crawl pages again; find what deletes keys there."
-        )
-    if dead := sum(node["state"] == "dead" for node in crawl.nodes):
-        warnings.append(
-            f"{counted(dead, 'node')} died or froze; live nodes take over the leases, "
-            "and the node's log says what happened."
-        )
-    if status.buffered_items and find_bottleneck(status).kind != "consumer":
-        warnings += filter(None, [_storage_trouble(status)])
-    if status.refused_items:
-        warnings.append(
-            f"The database refused {counted(status.refused_items, 'item')}; "
-            f"`fleet failed list {spider}` says why."
-        )
-    if crawl.over_cap:
-        warnings.append(
-            f"FLEET_MAX_PAGES or FLEET_MAX_PAGES_PER_HOST left out "
-            f"{counted(crawl.over_cap, 'request')}; raise it to crawl more."
-        )
-    if crawl.paused and crawl.state == "finished":
-        warnings.append(f"New seeds will wait until `fleet resume {spider}`.")
-    return warnings
 
 
 def _redis_memory(status: Status) -> Bottleneck | None:
@@ -87,14 +57,15 @@ def _no_node(status: Status) -> Bottleneck | None:
     return Bottleneck("no_node", f"{trouble}; start one with `{command}`.")
 
 
-def _storage_trouble(status: Status) -> str | None:
+def storage_trouble(status: Status) -> str | None:
     waiting = f"{counted(status.buffered_items, 'item')} in Redis"
     if not status.live_consumers:
         command = f"fleet consume {status.spider_arguments}"
         return f"No consumer is storing the {waiting}; start one with `{command}`."
     for consumer in status.live_consumers:
         if consumer["state"] == "waiting for the database":
-            return f"The {waiting} must wait until the database is mended: {consumer['last_error']}"
+            error = _quoted(consumer["last_error"] or "it does not answer")
+            return f"The {waiting} must wait until the database is mended: {error}"
     return None
 
 
@@ -103,9 +74,8 @@ def _consumer(status: Status) -> Bottleneck | None:
     full = most and buffered >= NEARLY * most
     if not buffered or (status.left and not full):
         return None
-    if trouble := _storage_trouble(status):
-        held = "The nodes wait at FLEET_MAX_BUFFERED_ITEMS. " if status.left else ""
-        return Bottleneck("consumer", held + trouble)
+    if trouble := storage_trouble(status):
+        return Bottleneck("consumer", trouble)
     if not full:
         return Bottleneck("none", f"The last {counted(buffered, 'item')} will soon be stored.")
     return Bottleneck(
@@ -150,13 +120,17 @@ def _importing(status: Status) -> Bottleneck | None:
 
 def _node_cpu(status: Status) -> Bottleneck | None:
     nodes = status.crawl.live_nodes
-    cpu = sum(node["cpu_percent"] for node in nodes) / len(nodes)
-    if cpu < BUSY_CPU_PERCENT:
-        return None
-    return Bottleneck(
-        "node_cpu",
-        f"The nodes are short of CPU ({cpu:.0f}% of a core each); add nodes, one a core.",
+    used, waited = (
+        sum(node.get(field, 0) for node in nodes) / len(nodes)
+        for field in ("cpu_percent", "cpu_wait_percent")
     )
+    if used + waited < BUSY_CPU_PERCENT:
+        return None
+    if used >= BUSY_CPU_PERCENT:
+        text = f"Each node fills its core ({used:.0f}% CPU); add nodes, one for each free core."
+    else:
+        text = f"The nodes wait {waited:.0f}% of the time for a core; add cores or machines."
+    return Bottleneck("node_cpu", text)
 
 
 def _host_trouble(status: Status) -> Bottleneck | None:
@@ -165,16 +139,17 @@ def _host_trouble(status: Status) -> Bottleneck | None:
     if 2 * sum(host["pending"] for host in stopped) <= crawl.queued + crawl.parked:
         return None
     host = stopped[0]
+    name, trouble = _quoted(host["host"]), _quoted(host["trouble"] or host["state"])
     resume = f"`fleet resume {_host_arguments(status, host)}`"
     if host["state"] == "paused":
         return Bottleneck(
             "host_paused",
-            f"{host['host']} is paused, with {counted(host['pending'], 'request')} waiting; "
+            f"{name} is paused, with {counted(host['pending'], 'request')} waiting; "
             f"{resume} continues it.",
         )
     return Bottleneck(
         "host_down",
-        f"The fleet is backing off from {host['host']} ({host['trouble'] or host['state']}); "
+        f"The fleet is backing off from {name} ({trouble}); "
         f"wait, or run {resume} once the host is well.",
     )
 
@@ -209,8 +184,8 @@ def _host_limit(status: Status) -> Bottleneck | None:
     for host in status.crawl.busy_hosts:
         if host["state"] == "ok" and (text := _describe_limit(status, host)):
             others = status.crawl.busy_host_count - 1
-            name = host["host"] + (f", the busiest of {others + 1:,} hosts," if others else "")
-            return Bottleneck("host_limit", f"{name} {text}.")
+            among = f", one of {others + 1:,} hosts," if others else ""
+            return Bottleneck("host_limit", f"{_quoted(host['host'])}{among} {text}.")
     return None
 
 
@@ -239,10 +214,11 @@ def _last_pages(status: Status) -> Bottleneck | None:
         return Bottleneck("retries", f"{waiting} met an error and will be tried again; just wait.")
     if not any(node["open"] for node in crawl.live_nodes):
         return None
+    pages = counted(crawl.in_flight, "page")
     return Bottleneck(
         "slow_answers",
-        f"The queue is empty, and the nodes await answers for the {counted(crawl.in_flight, 'page')}"
-        f" in flight{_how_slow(status)}; more nodes would not help.",
+        f"The queue is empty, and the nodes await answers for the {pages} "
+        f"in flight{_how_slow(status)}; more nodes would not help.",
     )
 
 
@@ -252,7 +228,13 @@ def _how_slow(status: Status) -> str:
 
 def _host_arguments(status: Status, host: dict[str, Any]) -> str:
     # People paste these commands, and a crawled page chose the host's name.
-    return f"{status.spider_arguments} {shlex.quote(host['host'])}"
+    name = host["host"] if re.fullmatch(r"[\w:][\w.:-]*", host["host"]) else "HOST"
+    return f"{status.spider_arguments} {name}"
+
+
+def _quoted(text: str) -> str:
+    """Outside text for a sentence in which backticks mark the commands."""
+    return text.replace("`", "'")
 
 
 # What stops a crawl comes before what slows it. From _importing on, a node is alive and has work.

@@ -11,8 +11,9 @@ from redis import Redis, RedisError
 from fleet_consumer.errors import FleetError, redact
 from fleet_consumer.redis_link import RedisAddress, check_server
 from scrapy_fleet.frontier.keys import Keys
-from scrapy_fleet.status.bottleneck import NEARLY, find_bottleneck, find_warnings
-from scrapy_fleet.status.model import read_status
+from scrapy_fleet.status.alerts import find_warnings
+from scrapy_fleet.status.bottleneck import NEARLY, find_bottleneck
+from scrapy_fleet.status.model import memory_use, read_status
 from scrapy_fleet.status.spiders import SCAN_STEP
 from scrapy_fleet.status.words import counted, size
 
@@ -64,7 +65,7 @@ def check_database(url: str | None) -> Finding:
 
 
 def check_open_files() -> Finding:
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # a node raises its soft limit by itself
     if most == resource.RLIM_INFINITY:
         return Finding("open files", "ok", "There is no limit.")
     if most >= MIN_OPEN_FILES:
@@ -73,7 +74,7 @@ def check_open_files() -> Finding:
         "open files",
         "warning",
         f"A process may open only {most:,}, and a node needs one for each connection; "
-        "run `ulimit -n 65536` before you start it, or set LimitNOFILE in its systemd unit.",
+        "raise the hard limit: nofile in limits.conf or Docker, or LimitNOFILE in systemd.",
     )
 
 
@@ -99,7 +100,7 @@ def _check_server(client: Redis, address: RedisAddress) -> Iterator[Finding]:
         remedy = "set requirepass, and put the password in REDIS_URL."
         yield Finding("password", "warning", f"Whoever reaches Redis can run the crawl; {remedy}")
     yield _check_persistence(info)
-    used, most = info["used_memory"], info.get("maxmemory")
+    used, most = memory_use(info)
     if most and used >= NEARLY * most:
         remedy = "raise maxmemory, or store the items with `fleet consume`."
         yield Finding("memory", "problem", f"Redis has used {size(used)} of {size(most)}; {remedy}")

@@ -63,7 +63,7 @@ def read_status(client: Redis, keys: Keys) -> Status:
     # In this order: once the crawl has finished, no item can arrive behind the count.
     crawl = read_snapshot(client, keys)
     buffer = ItemBuffer(client, keys.items)
-    memory = client.info("memory")
+    used, most = memory_use(client.info("memory"))
     return Status(
         keys=keys,
         crawl=crawl,
@@ -71,10 +71,14 @@ def read_status(client: Redis, keys: Keys) -> Status:
         stored_items=buffer.stored(),
         refused_items=buffer.refused_count(),
         consumers=buffer.consumers(),
-        # As Redis counts against maxmemory: without the buffers of its AOF and replicas.
-        redis_bytes=memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0),
-        redis_max_bytes=memory.get("maxmemory", 0),
+        redis_bytes=used,
+        redis_max_bytes=most,
     )
+
+
+def memory_use(info: dict[str, Any]) -> tuple[int, int]:
+    """What counts against maxmemory, which leaves out some buffers, and maxmemory itself."""
+    return info["used_memory"] - info.get("mem_not_counted_for_evict", 0), info.get("maxmemory", 0)
 
 
 def latency_percentile(counts: Sequence[int], share: float) -> float | None:

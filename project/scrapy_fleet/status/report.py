@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from scrapy_fleet.frontier.snapshot import GONE_STATES, LATENCY_BUCKETS
-from scrapy_fleet.status.bottleneck import find_bottleneck, find_warnings
+from scrapy_fleet.status.alerts import find_warnings
+from scrapy_fleet.status.bottleneck import find_bottleneck
 from scrapy_fleet.status.model import Status, latency_percentile
 
 Report = dict[str, Any]

@@ -1,0 +1,34 @@
+"""What needs attention even if it does not slow the crawl."""
+
+from scrapy_fleet.status.bottleneck import find_bottleneck, storage_trouble
+from scrapy_fleet.status.model import Status
+from scrapy_fleet.status.words import counted
+
+
+def find_warnings(status: Status) -> list[str]:
+    crawl, spider, warnings = status.crawl, status.spider_arguments, []
+    if crawl.filter["losses"]:
+        warnings.append(
+            "Keys of the dupefilter (Bloom filter) were deleted from Redis, so this run may "
+            "crawl pages again; find what deletes keys there."
+        )
+    if dead := sum(node["state"] == "dead" for node in crawl.nodes):
+        warnings.append(
+            f"{counted(dead, 'node')} died or froze; live nodes take over the leases, "
+            "and the node's log says what happened."
+        )
+    if status.buffered_items and find_bottleneck(status).kind != "consumer":
+        warnings += filter(None, [storage_trouble(status)])
+    if status.refused_items:
+        warnings.append(
+            f"The database refused {counted(status.refused_items, 'item')}; "
+            f"`fleet failed list {spider}` says why."
+        )
+    if crawl.over_cap:
+        warnings.append(
+            f"FLEET_MAX_PAGES or FLEET_MAX_PAGES_PER_HOST left out "
+            f"{counted(crawl.over_cap, 'request')}; raise it to crawl more."
+        )
+    if crawl.paused and crawl.state == "finished":
+        warnings.append(f"New seeds will wait until `fleet resume {spider}`.")
+    return warnings

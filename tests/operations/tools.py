@@ -1,0 +1,81 @@
+"""Looking at a fleet as its operator does."""
+
+import json
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import requests
+
+from scrapy_fleet.status.model import read_status
+from scrapy_fleet.status.report import make_report
+from tests.support.servers import wait_until
+
+
+def run(fleet, *arguments, code=0, typed="", **options):
+    """Runs a command, with standard output and standard error apart."""
+    done = subprocess.run(
+        [sys.executable, "-m", "scrapy_fleet.cli", *map(str, arguments)],
+        cwd=fleet.directory,
+        env=fleet.env,
+        input=typed,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        **options,
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def status_json(fleet):
+    return json.loads(run(fleet, "status", fleet.spider, "--json").stdout)
+
+
+def report(fleet):
+    """What `status_json` gives, without the cost of a process."""
+    return make_report(read_status(fleet.client, fleet.keys))
+
+
+def report_when(fleet, condition):
+    seen = []
+
+    def matching():
+        seen[:] = [report(fleet)]
+        return condition(seen[0]) and seen[0]
+
+    try:
+        return wait_until(matching, 60, "the status")
+    finally:
+        print(seen)
+
+
+def bottleneck(fleet, kind, words=""):
+    """Waits for that bottleneck, and returns its sentence."""
+
+    def named(status):
+        return status["bottleneck"]["kind"] == kind and words in status["bottleneck"]["text"]
+
+    return report_when(fleet, named)["bottleneck"]["text"]
+
+
+class Dashboard(requests.Session):
+    def __init__(self, url):
+        super().__init__()
+        self.url = url
+        self.trust_env = False
+
+    def request(self, method, path, **options):
+        return super().request(method, self.url + path, timeout=30, **options)
+
+
+@contextmanager
+def dashboard(fleet):
+    process = fleet.spawn("scrapy_fleet.cli", "dashboard", "--port", "0")
+    served = wait_until(lambda: re.search(r"Serving (\S+)/\n", process.log), 60, "the dashboard")
+    with Dashboard(served[1]) as session:
+        yield session
+    process.stop()
+    assert "Traceback" not in process.log
