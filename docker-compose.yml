@@ -71,7 +71,13 @@ services:
       redis: {condition: service_healthy}
     healthcheck: &listed-in-status
       # Nodes and consumers are listed under the name of their machine.
-      test: ["CMD-SHELL", "fleet status site --json | grep -q $$(hostname)"]
+      test:
+        - CMD-SHELL
+        - >-
+          fleet status site --json | python -c 'import json, socket, sys;
+          status = json.load(sys.stdin); here = socket.gethostname();
+          sys.exit(not any(one["alive"] and here in one["name"]
+          for one in status["nodes"] + status["consumers"]))'
       interval: 30s
       start_period: 30s
 

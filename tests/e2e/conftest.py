@@ -18,6 +18,8 @@ PROGRAMS = Path(sys.executable).parent
 
 
 class Command(subprocess.Popen):
+    """A program of this Python environment, unless its path is absolute."""
+
     def __init__(self, words, log, cwd, env):
         self._log = log
         with log.open("wb") as output:

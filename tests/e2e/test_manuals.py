@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections import Counter
+from functools import partial
 from html.parser import HTMLParser
 from pathlib import Path
 from types import SimpleNamespace
@@ -149,8 +150,9 @@ def test_the_compose_services_as_plain_processes(first, folder, web, mariadb):
             words = ["/bin/sh", "-c", *words] if kind == "CMD-SHELL" else words
             return folder.start(*map(local, words), **environment(service)).wait(60) == 0
 
-        running = [up("node", *UNPACED), up("node", *UNPACED), up("consumer")]
+        running = [up("node", *UNPACED), up("node", *UNPACED), up("consumer"), up("dashboard")]
         wait_until(lambda: client.hlen("crawler:stats") == 2, 90, "both nodes")
+        wait_until(partial(is_healthy, "node"), 60, "the health check of the node")
         before = len(web.nginx.requests())
         redis_cli("lpush", "site:start_urls", *web.seeds)
         wait_until(lambda: int(client.get("site:items:stored") or 0) >= len(web.paths), 120, "rows")
@@ -163,11 +165,16 @@ def test_the_compose_services_as_plain_processes(first, folder, web, mariadb):
         assert {node["pid"] for node in nodes} == {node.pid for node in running[:2]}
         assert sum(node["items"] for node in nodes) == len(web.paths)
         assert all(node["spider"] == "site" and node["requests"] > 0 for node in nodes)
+        for service in ("consumer", "dashboard"):
+            wait_until(partial(is_healthy, service), 60, f"the health check of the {service}")
+        status = folder.start("fleet", "status", "site", "--json", **environment("node")).finish()
+        assert json.loads(status)["state"] == "finished"
         for process in running:
             process.terminate()
         for process in running:
             output = process.finish()
             assert "r3dis" not in output and mariadb.password not in output
+        assert not is_healthy("node")
     assert_each_once(web.nginx.requests()[before:], web, 200)
     database = environment("consumer")["DATABASE_URL"]
     assert contents(stored(database, "site")) == contents(first.rows)

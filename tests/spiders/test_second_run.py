@@ -53,6 +53,8 @@ def test_validators_go_only_to_their_own_page(tmp_path, redis_url):
         latest = {visit.path: visit.headers.get("If-None-Match") for visit in site.pages}
         assert (latest["/edited"], latest["/forgets"]) == ('"2"', None)
         assert fleet.failed() == []
+        runs = {key.split(b":")[3] for key in fleet.client.scan_iter("site:fleet:run:*")}
+        assert runs == {b"3"}
 
 
 def test_a_memo_is_only_for_its_own_url():

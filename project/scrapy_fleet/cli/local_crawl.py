@@ -19,7 +19,7 @@ from scrapy_fleet.cli.progress import CrawlProgress
 from scrapy_fleet.cli.seed import describe, push_seeds
 from scrapy_fleet.cli.target import state_folder
 from scrapy_fleet.cli.terminal import warn
-from scrapy_fleet.frontier.control import Control
+from scrapy_fleet.frontier.control import Control, current_run
 from scrapy_fleet.frontier.keys import SPIDERS, Keys
 from scrapy_fleet.frontier.snapshot import Snapshot, read_snapshot
 from scrapy_fleet.seeds.load import SeedList
@@ -49,9 +49,7 @@ class LocalCrawl:
             warn(f"Resuming run {max(before.run, 1)}, with {before.done:,} pages done")
         else:
             client.delete(self._pushed)
-            # Without force, a run that only failed would pass for a new one.
-            only_failed = bool(before.failed and not before.admitted)
-            Control(client, keys).restart(force=only_failed, forget=not self._rows_match_memos())
+            Control(client, keys).restart(forget=not self._rows_match_memos())
         client.set(keys.own("table"), self._table)
         client.sadd(self._pushed, "")
         if seeds and not client.sismember(self._pushed, name := _digest(seeds)):
@@ -108,7 +106,7 @@ class LocalCrawl:
     @property
     def _pushed(self) -> str:
         """The key that holds the seed lists of a command which has not reached its summary."""
-        return self.keys.own("pushed")
+        return self.keys.of_run(max(current_run(self.client, self.keys), 1), "pushed")
 
     @property
     def _table(self) -> str:
