@@ -40,7 +40,7 @@ def test_wait_and_restart_over_several_days(tmp_path, redis_url):
         fleet.control.pause_host("127.0.0.1")
         fleet.control.resume()
         report_when(fleet, lambda status: status["queued"] + status["parked"] == 1)
-        assert "1 requests left" in run(fleet, "restart", "site", code=1).stderr
+        assert "requests left (1)" in run(fleet, "restart", "site", code=1).stderr
         forced = run(fleet, "restart", "site", "--force", "--full").stdout
         assert forced == "Started run 3 of site, and dropped 1 request.\n"
         fleet.control.resume_host("127.0.0.1")

@@ -2,8 +2,13 @@
 
 import json
 import math
+import os
+import pty
+import select
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from itertools import islice
 
@@ -74,6 +79,33 @@ def test_watch_outlives_redis_and_ends_cleanly(fleet, redis_server):
     wait_until(lambda: '"pending": 1' in watch.log)
     watch.send_signal(signal.SIGINT)
     watch.finish()
+
+
+def test_watch_redraws_a_terminal_and_gives_it_back(fleet):
+    fleet.seed("http://127.0.0.1:1/")
+    fleet.client.sadd(fleet.keys.items, "not the fleet's")
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "scrapy_fleet.cli", "status", "--watch", "--interval", "0.1"]
+    watch = subprocess.Popen(command, stdout=theirs, env=fleet.env | {"TERM": "xterm"})
+    screen = bytearray()
+
+    def shows(text):
+        while select.select([ours], [], [], 0)[0]:
+            screen.extend(os.read(ours, 65536))
+        return text in screen
+
+    try:
+        wait_until(lambda: shows(b"1 seed waiting"))
+        fleet.seed("http://127.0.0.1:1/more")
+        wait_until(lambda: shows(b"2 seeds waiting"))
+        watch.send_signal(signal.SIGINT)
+        wait_until(lambda: shows(b"\x1b[?1049l"))  # leaves the alternate screen
+        assert watch.wait(30) == 0
+    finally:
+        watch.kill()
+        watch.wait()
+        os.close(ours)
+        os.close(theirs)
 
 
 def cost(fleet, *arguments):

@@ -22,11 +22,10 @@ MAX_DETAIL = 300
 
 app = typer.Typer(
     help="List what was given up, and queue it again.\n\nExample: fleet failed list site",
-    no_args_is_help=True,
 )
 
 IdsArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="[ID]...", help="Only these, as the list names them.")
+    list[str] | None, typer.Argument(metavar="ID...", help="Only these, as the list names them.")
 ]
 CauseOption = Annotated[
     list[str] | None,
@@ -50,7 +49,7 @@ def list_(
     redis: RedisOption = None,
     namespace: NamespaceOption = "",
 ) -> None:
-    """Show this run's failed requests and the refused items, grouped by cause.
+    """Show failed requests and refused items, grouped by cause.
 
     Example: fleet failed list site --cause "HTTP 404" --all
     """
@@ -84,7 +83,7 @@ def retry(
     redis: RedisOption = None,
     namespace: NamespaceOption = "",
 ) -> None:
-    """Queue failed requests and refused items again: all, or those chosen.
+    """Queue failed requests and refused items again: all or some.
 
     Example: fleet failed retry site --cause timeout --cause "HTTP 5"
     """

@@ -27,7 +27,7 @@ def limit(
     redis: RedisOption = None,
     namespace: NamespaceOption = "",
 ) -> None:
-    """Change a host's limits on all nodes at once, or list the changes.
+    """Change a host's limits on all nodes, or list the changes.
 
     A change overrides the settings, also in later runs, until --clear. A longer Crawl-delay in
     the host's robots.txt still holds.

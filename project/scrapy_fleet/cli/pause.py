@@ -10,7 +10,7 @@ from scrapy_fleet.cli.terminal import printable, warn
 
 HostArgument = Annotated[
     str | None,
-    typer.Argument(metavar="[HOST]", help="A host name, a URL, or the name of a download slot."),
+    typer.Argument(metavar="HOST", help="A host name, a URL, or the name of a download slot."),
 ]
 
 
@@ -45,7 +45,7 @@ def resume(
     redis: RedisOption = None,
     namespace: NamespaceOption = "",
 ) -> None:
-    """Continue a paused spider, or a host that is paused or backed off from.
+    """Continue a paused spider or host, and end a host's back-off.
 
     Example: fleet resume site
     """

@@ -25,7 +25,7 @@ NO_SPIDERS = "No spider has run on this Redis, and it holds no seeds."
 
 def status(
     spider: Annotated[
-        str | None, typer.Argument(metavar="[SPIDER]", help="Default: every spider.")
+        str | None, typer.Argument(metavar="SPIDER", help="Default: every spider.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep showing it, until Ctrl-C.")] = False,
@@ -35,7 +35,7 @@ def status(
     redis: RedisOption = None,
     namespace: NamespaceOption = "",
 ) -> None:
-    """Show progress, nodes, hosts and failures, and name the bottleneck.
+    """Show progress, nodes and hosts, and name the bottleneck.
 
     Example: fleet status site --watch
     """

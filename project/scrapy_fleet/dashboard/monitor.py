@@ -89,7 +89,8 @@ class Monitor:
 
     def _recent_items(self, keys: Keys) -> list[dict[str, str]]:
         items = []
-        for entry in reversed(self.client.lrange(keys.items, -ITEMS_SHOWN, -1)):
+        is_list = self.client.type(keys.items) == b"list"
+        for entry in reversed(self.client.lrange(keys.items, -ITEMS_SHOWN, -1) if is_list else []):
             with suppress(ValueError, AttributeError, RecursionError):  # no item: it gets refused
                 items.append(_shorten(json.loads(entry)))
         earlier = self._last_items.get(keys.name, [])

@@ -107,8 +107,8 @@ class Control:
         reply = self._run("restart", call)
         if "unfinished" in reply:
             raise FleetError(
-                f"The run of {self._keys.name} has {reply['unfinished']} requests left. "
-                "Let it finish, or drop them with --force"
+                f"The run of {self._keys.name} still has requests left ({reply['unfinished']:,}). "
+                "Let it finish, or drop them with `fleet restart --force`"
             )
         free_old_runs(self._client, self._keys)
         return int(reply["run"])

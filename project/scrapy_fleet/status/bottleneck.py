@@ -49,12 +49,12 @@ def _no_node(status: Status) -> Bottleneck | None:
         return None
     command = f"scrapy crawl {keys.spider}"
     command += f" -s FLEET_NAMESPACE={keys.namespace}" if keys.namespace else ""
-    if crawl.run:
-        trouble = f"No node is running, with {counted(status.left, 'request')} left"
-    else:
-        waiting = counted(status.left, "seed" if crawl.seeds == status.left else "request")
-        trouble = f"No node has ever run {keys.name}, which has {waiting} waiting"
-    return Bottleneck("no_node", f"{trouble}; start one with `{command}`.")
+    waiting = counted(status.left, "seed" if crawl.seeds == status.left else "request")
+    trouble = "No node is running" if crawl.run else f"No node has ever run {keys.name}"
+    return Bottleneck(
+        "no_node",
+        f"{trouble}, with {waiting} waiting; start one with `{command}`, or with `fleet crawl`.",
+    )
 
 
 def storage_trouble(status: Status) -> str | None:

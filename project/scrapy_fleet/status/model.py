@@ -63,11 +63,13 @@ def read_status(client: Redis, keys: Keys) -> Status:
     # In this order: once the crawl has finished, no item can arrive behind the count.
     crawl = read_snapshot(client, keys)
     buffer = ItemBuffer(client, keys.items)
+    # A project that stores items in its own way may use that key for something else.
+    is_ours = client.type(keys.items) in (b"list", b"none")
     used, most = memory_use(client.info("memory"))
     return Status(
         keys=keys,
         crawl=crawl,
-        buffered_items=buffer.backlog(),
+        buffered_items=buffer.backlog() if is_ours else 0,
         stored_items=buffer.stored(),
         refused_items=buffer.refused_count(),
         consumers=buffer.consumers(),

@@ -63,18 +63,22 @@ async function refresh() {
     if (mine !== latestRefresh) return;
     showOutage("");
     draw(overview);
-    if (status && Date.now() - examplesAt > EXAMPLES_MS) {
-      const found = await call(`examples?${new URLSearchParams({ spider: status.spider })}`);
-      if (mine !== latestRefresh) return;
-      [examples, examplesAt] = [found, Date.now()];
-      drawExamples();
-    }
+    if (status && Date.now() - examplesAt > EXAMPLES_MS) refreshExamples(status.spider);
   } catch (error) {
     if (mine !== latestRefresh) return;
     if (error instanceof SignedOut) return askForToken();
     showOutage(error.message);
   }
   if (!document.hidden) pollTimer = setTimeout(refresh, POLL_MS);
+}
+
+// Apart from the status, which a slow database must not hold up.
+async function refreshExamples(spider) {
+  examplesAt = Infinity;
+  const found = await call(`examples?${new URLSearchParams({ spider })}`).catch(() => examples);
+  if (spider !== status?.spider) return;
+  [examples, examplesAt] = [found, Date.now()];
+  drawExamples();
 }
 
 function askForToken() {
