@@ -86,7 +86,9 @@ def test_scrapy_redis_can_pop_our_entries_and_equal_ones_do_not_merge(redis, kin
 def test_entries_come_back_whole():
     rng = random.Random(5)
     for _ in range(300):
-        page_id, host, payload = (rng.randbytes(n) for n in (12, rng.randrange(256), 50))
+        page_id, host, payload = (rng.randbytes(n) for n in (12, rng.randrange(1, 256), 50))
+        if rng.random() < 0.5:
+            host, payload = b"a.test", payload + rng.choice([b"://a.test/", b"://a.test.b/"])
         entry = unpack_entry(pack_entry(page_id, rng.randrange(-(2**40), 2**40), host, payload))
         assert (entry.page_id, entry.host, entry.payload) == (page_id, host, payload)
 

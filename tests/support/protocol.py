@@ -76,7 +76,8 @@ class Client:
         return self.resend()
 
     def resend(self):
-        reply = scripts.unpack(self._sync(self.keys.for_scripts(), [scripts.pack(self.last_call)]))
+        arguments = scripts.pack_sync(self.last_call)
+        reply = scripts.unpack(self._sync(self.keys.for_scripts(), arguments))
         if "grants" in reply:
             self._hosts = [grant[b"host"] for grant in reply["grants"] if grant[b"slots"]]
             self._started = [

@@ -11,6 +11,7 @@ from functools import cache
 
 BLOCK_BYTES = 64
 MAX_LAYERS = 24
+STARTER_URLS = 100_000  # a small layer before a large first one, so that small crawls stay small
 
 
 def block_error(load: float) -> float:
@@ -33,13 +34,11 @@ def _load_for(error: float) -> float:
 @cache
 def plan_layers(capacity: int, error_rate: float) -> list[tuple[int, int]]:
     """The capacity and number of blocks of each layer."""
-    layers = []
-    for index in range(MAX_LAYERS):
-        urls = capacity << index
-        load = _load_for(error_rate / ((index + 1) * (index + 2)))
-        # An odd count keeps the choice of block independent of the choice of bits.
-        layers.append((urls, math.ceil(urls / load) | 1))
-    return layers
+    shares = [(capacity << n, 0.95 / ((n + 1) * (n + 2))) for n in range(MAX_LAYERS)]
+    if capacity > 10 * STARTER_URLS:
+        shares.insert(0, (STARTER_URLS, 0.05))
+    # An odd count keeps the choice of block independent of the choice of bits.
+    return [(urls, math.ceil(urls / _load_for(error_rate * share)) | 1) for urls, share in shares]
 
 
 def estimate_error(plan: list[tuple[int, int]], layers: int, last_fill: int) -> float:

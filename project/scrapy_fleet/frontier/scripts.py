@@ -38,6 +38,14 @@ def pack(value: object) -> bytes:
     return packed
 
 
+def pack_sync(call: dict[str, Any]) -> list[bytes]:
+    """The arguments of `sync.lua`. Lua hashes every string that it meets, so items, which are
+    large, travel beside the packed call and not inside it."""
+    records = [record for record in call["log"] if record[0] != "item"]
+    items = [record[1] for record in call["log"] if record[0] == "item"]
+    return [pack(call | {"log": records}), b"", *items]
+
+
 def unpack(reply: bytes) -> dict[str, Any]:
     """A script's reply. Its text stays bytes, and Lua's empty table arrives as a list."""
     return {key.decode(): value for key, value in dict(msgpack.unpackb(reply, raw=True)).items()}

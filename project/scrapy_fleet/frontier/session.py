@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import logging
 import secrets
 import time
@@ -13,8 +14,9 @@ from redis.exceptions import OutOfMemoryError, RedisError
 
 from fleet_consumer.errors import FleetError, redact
 from fleet_consumer.redis_link import RedisAddress, check_server, is_outage
+from scrapy_fleet.frontier.bloom import MAX_LAYERS
 from scrapy_fleet.frontier.control import free_old_runs, refuse_newer_format
-from scrapy_fleet.frontier.scripts import pack, source, unpack
+from scrapy_fleet.frontier.scripts import pack, pack_sync, source, unpack
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -104,7 +106,7 @@ class Session:
     async def sync(self, call: dict[str, Any]) -> dict[str, Any]:
         """Sends one call, again and again if need be, until Redis answers it."""
         self._sequence += 1
-        packed = pack(call | {"node": self.incarnation, "sequence": self._sequence})
+        packed = pack_sync(call | {"node": self.incarnation, "sequence": self._sequence})
         reply: dict[str, Any] = await self._persist(lambda: self._send_sync(packed))
         if reply.get("gap"):
             raise Gap
@@ -133,10 +135,10 @@ class Session:
         script = self.redis.register_script(source(name))
         return unpack(await script(self._script_keys, [pack(call)]))
 
-    async def _send_sync(self, packed: bytes) -> dict[str, Any]:
+    async def _send_sync(self, packed: list[bytes]) -> dict[str, Any]:
         self.calls += 1
         try:
-            reply = await self._sync(self._script_keys, [packed])
+            reply = await self._sync(self._script_keys, packed)
         except OutOfMemoryError:
             if not self.memory_full:
                 logger.warning(
@@ -144,7 +146,7 @@ class Session:
                     "only as far as that frees memory. Run a consumer or raise maxmemory"
                 )
             self.memory_full, self._full_at = True, time.monotonic()
-            reply = await self._sync_when_full(self._script_keys, [packed, "full"])
+            reply = await self._sync_when_full(self._script_keys, [packed[0], b"full", *packed[2:]])
         # Memory hovers around the limit while it drains, so wait before calling it over.
         if self.memory_full and time.monotonic() - self._full_at > 3:
             self.memory_full = False
@@ -192,7 +194,8 @@ class Session:
         if "conflict" in reply:
             what, theirs = (part.decode() for part in reply["conflict"])
             if theirs.startswith("["):
-                theirs = f"a Bloom filter with a first capacity of {theirs[2:].split(',')[0]}"
+                capacity = json.loads(theirs)[-MAX_LAYERS][0]
+                theirs = f"a Bloom filter with a first capacity of {capacity}"
             raise FleetError(
                 f"This node's {what} differs from that of the crawl in Redis ({theirs}). Match "
                 f"{_SETTINGS_BEHIND[what]}, or stop the nodes and run `fleet restart "

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from scrapy_fleet.frontier.bloom import BLOCK_BYTES, estimate_error
+from scrapy_fleet.frontier.bloom import BLOCK_BYTES, MAX_LAYERS, estimate_error
 from scrapy_fleet.frontier.control import refuse_newer_format
 from scrapy_fleet.frontier.scripts import run_script
 
@@ -142,8 +142,10 @@ def _describe_filter(stored: dict[str, Any]) -> dict[str, Any]:
     described = {"kind": "exact", "seen": seen, "losses": int(stored.get("filter_losses", 0))}
     if not plan.startswith(b"["):
         return described | {"kind": plan.decode() or "none"}
-    layers = json.loads(plan)[: stored["layers"]]
-    capacity = sum(urls for urls, _ in layers)
+    planned = json.loads(plan)
+    layers = planned[: stored["layers"]]
+    # A starter layer does not count alone: the configured one follows it.
+    capacity = sum(urls for urls, _ in max(layers, planned[: 1 - MAX_LAYERS], key=len))
     return described | {
         "kind": "bloom",
         "layers": len(layers),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import pickle
 from importlib import import_module
+from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 PUBLIC_ONLY = "fleet_public_only"
 
 _JSON_MODULES = {"json", "simplejson", "ujson", "orjson"}
+_SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
 _FRAME = pickle.FRAME[0]
 
 
@@ -97,11 +99,11 @@ class Codec:
             return dumped.encode() if isinstance(dumped, str) else bytes(dumped)
         if type(request) is Request:
             fields = _without_defaults(request) | callbacks
+            if not (request.cb_kwargs or request.cookies) and _is_flat(request.meta):
+                return _pickle_flat(fields)
         else:
             fields = request.to_dict(spider=self._spider)
-        payload = pickle.dumps(fields, 4)
-        # A frame only helps to read from a file, and costs 9 bytes in every entry.
-        return payload[:2] + payload[11:] if payload[2] == _FRAME else payload
+        return pickle.dumps(fields, 4)
 
     def _name_of(self, role: str, callback: Callable[..., Any]) -> str:
         function = getattr(callback, "__func__", None)
@@ -156,6 +158,21 @@ def _without_defaults(request: Request) -> dict[str, Any]:
     if request.encoding != "utf-8":
         fields["encoding"] = request.encoding
     return fields
+
+
+def _is_flat(meta: dict[str, Any]) -> bool:
+    return _SCALARS.issuperset(map(type, meta.values()))
+
+
+def _pickle_flat(fields: dict[str, Any]) -> bytes:
+    """Scalars cannot share or contain each other, so the pickle needs no memo."""
+    file = BytesIO()
+    pickler = pickle.Pickler(file, 4)
+    pickler.fast = True
+    pickler.dump(fields)
+    payload = file.getvalue()
+    # A frame only helps to read from a file, and costs 9 bytes in every entry.
+    return payload[:2] + payload[11:] if payload[2] == _FRAME else payload
 
 
 def _culprit(request: Request) -> str:

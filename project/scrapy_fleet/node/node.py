@@ -125,11 +125,11 @@ class Node:
             self._take(reply, fresh=monotonic() - sent_at < self.session.policy.node_timeout / 3)
             if self._hold == b"importing":
                 await self.session.import_old_filter(STATS_INTERVAL)
-            await self._rest()
+            await self._rest(hurry="sorting" in reply)
 
-    async def _rest(self) -> None:
+    async def _rest(self, *, hurry: bool) -> None:
         answered_at, log = monotonic(), self.outbox.log
-        if log.fills_a_call or self._leaving_as:
+        if hurry or log.fills_a_call or self._leaving_as:
             await asyncio.sleep(0)
             return
         timer = asyncio.get_running_loop().call_later(

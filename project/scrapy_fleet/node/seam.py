@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import scrapy
 from scrapy import Request, signals
 from scrapy.exceptions import IgnoreRequest
-from scrapy.http import Response
+from scrapy.http import Response, TextResponse
 from scrapy.spiders import CrawlSpider
 from scrapy.utils.log import failure_to_exc_info, logformatter_adapter
 from twisted.python.failure import Failure
@@ -178,6 +178,11 @@ class Engine:
     def count_response_bytes(self, change: int) -> None:
         """Keeps SCRAPER_SLOT_MAX_ACTIVE_SIZE meaningful."""
         self._scraper.slot.active_size += change
+
+    def free_tree(self, response: object) -> None:
+        """A response and its selector refer to each other, and so would wait for the collector."""
+        if isinstance(response, TextResponse):
+            response._cached_selector = None
 
     async def process_item(self, item: object, response: Response | Failure | None) -> None:
         await self._scraper.start_itemproc_async(item, response=response)

@@ -10,6 +10,7 @@ import sys
 import time
 from collections import deque
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -32,13 +33,21 @@ def _age_of(process: psutil.Process) -> float:
     return time.time() - process.create_time()
 
 
+def _cpu_wait() -> float:
+    """Seconds for which the main thread was ready and had no core. Only Linux tells."""
+    try:
+        return int(Path("/proc/self/schedstat").read_text().split()[1]) / 1e9
+    except OSError:
+        return 0
+
+
 class NodeStats:
     def __init__(self, keys: Keys, stats: StatsCollector) -> None:
         self._keys = keys
         self._stats = stats
         self._host = socket.gethostname()
         self._process = psutil.Process()
-        self._samples: deque[tuple[float, int, float]] = deque(maxlen=RATE_SAMPLES)
+        self._samples: deque[tuple[float, ...]] = deque(maxlen=RATE_SAMPLES)
         # Containers can share a host name and a process id.
         self.name = f"{keys.name}:{self._host}:{os.getpid()}:{secrets.token_hex(2)}"
         age = _age_of(self._process)
@@ -52,8 +61,8 @@ class NodeStats:
         return time.monotonic() - self._born
 
     def to_json(self, now: int, pages: int, state: str, **fields: Any) -> str:
-        self._samples.append((time.monotonic(), pages, time.process_time()))
-        seconds, handled, cpu = (
+        self._samples.append((time.monotonic(), pages, time.process_time(), _cpu_wait()))
+        seconds, handled, cpu, waited = (
             last - first for first, last in zip(self._samples[0], self._samples[-1], strict=True)
         )
         return json.dumps(
@@ -68,6 +77,7 @@ class NodeStats:
                 "pages_per_second": round(handled / seconds, 1) if seconds else 0,
                 **fields,
                 "cpu_percent": round(100 * cpu / seconds) if seconds else 0,
+                "cpu_wait_percent": round(100 * waited / seconds) if seconds else 0,
                 "memory_mb": round(self._process.memory_info().rss / 2**20),
                 "pid": os.getpid(),
             },

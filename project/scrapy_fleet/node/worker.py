@@ -152,6 +152,7 @@ class Worker:
             await self._scrape(page, request, result)
         finally:
             self._engine.count_response_bytes(-size)
+            self._engine.free_tree(result)
 
     async def _probe(self, good_url: str, request: Request) -> None:
         """Tries the host with a page that is known to work, in place of the request."""

@@ -1,8 +1,8 @@
 -- A node's one regular call: applies its log, keeps it alive, and leases it more work.
 -- In:  node, sequence, log, lanes, capacity, slots, busy_lanes, all_lanes, taking, start,
 --      fact_version, has_suspect, revisits, pushes_items, and at times stats, name, latency,
---      leaving. ARGV[2] is set when Redis has refused the call as full.
--- Out: grants, others (seeds, old entries, start), suspect, facts, hold, pending, dry_for;
+--      leaving. ARGV[2] is 'full' when Redis has refused the call as full. The log's items follow.
+-- Out: grants, others (seeds, old entries, start), suspect, facts, hold, sorting, pending, dry_for;
 --      or gap, when Redis does not know the node's last call; or wrong_type.
 --include state seen hosts health queues leases log grants roster
 
@@ -69,7 +69,7 @@ end
 -- Why no node should take new work, if there is a reason.
 local function reason_to_hold()
   local backlog = call.pushes_items and redis.call('LLEN', K.items) or 0
-  if ARGV[2] then
+  if ARGV[2] == 'full' then
     -- A full Redis can only drain if the crawl goes on, so let it while nothing grows.
     local waiting = count_pending() + size_of(K.seeds) + state.leased
     if state.full_at == 0 then state.full_at, state.full_since = waiting + 1, now end
@@ -99,6 +99,7 @@ else
   local taking = call.taking and not reply.hold and reply.fact_version == state.fact_version
   if taking then lease_start_and_seeds() end
   reply.grants = grants.make(taking)
+  reply.sorting = grants.sorting
   for _, entry in ipairs(queues.old_entries) do lease_other('O' .. entry) end
   -- One suspect at a time, so that the next death has only one to blame.
   reply.suspect = taking and not call.has_suspect and redis.call('LPOP', K.suspects) or nil

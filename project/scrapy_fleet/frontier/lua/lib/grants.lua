@@ -128,7 +128,7 @@ do
     lanes, room = call.busy_lanes, call.capacity - call.slots
     has_memos = call.revisits and redis.call('EXISTS', K.memos) == 1
     peers = max(1, redis.call('ZCOUNT', K.nodes, now - 1500, '+inf'))
-    if taking then queues.feed_hungry_hosts() end
+    grants.sorting = taking and queues.feed_hungry_hosts() or nil
     hosts.save()
     -- The hosts that compete for this node: those it holds, and the other ready ones.
     local rivals = call.all_lanes + redis.call('ZCOUNT', K.ready, '-inf', now)

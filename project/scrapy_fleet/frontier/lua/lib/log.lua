@@ -3,7 +3,7 @@
 local log = {}
 do
   local MAX_DEFERRED = 100000
-  local items, acks, apply = {}, {}, {}
+  local acks, apply = {}, {}
 
   -- Two facts about a URL share its filter, under digests derived from its own.
   local function as_redirecting(digest) return digest:reverse() end
@@ -63,8 +63,6 @@ do
 
   function apply.retry(entry, delay) redis.call('ZADD', K.delayed, now + delay, queues.stamp(entry)) end
 
-  function apply.item(item) items[#items + 1] = item end
-
   function apply.ack(serial, done)
     acks[#acks + 1] = serial
     if done then state.done = state.done + 1 end
@@ -114,8 +112,8 @@ do
       apply[record[1]](record[2], record[3], record[4], record[5])
     end
     queues.save()
-    call_many('RPUSH', K.items, items)
-    state.items = state.items + #items
+    call_many('RPUSH', K.items, ARGV, 3)
+    state.items = state.items + #ARGV - 2
     seen.save()
     leases.finish(call.node, acks)
   end

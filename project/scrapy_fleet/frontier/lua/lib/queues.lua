@@ -4,15 +4,20 @@
 
 local queues = {}
 do
+  local LONG_FRONT = 1000
   local to_front = {}
-  local scan_budget = 2000 -- entries that one call may move off the front queue
+  -- Entries that one call may move off the front queue.
+  local scan_budget = max(200, 700 - #(call.log or {}))
   queues.old_entries = {} -- met while draining: they have no header, so a node converts them
 
   local function by_priority() return state.queue == 'priority' end
 
   local function score_of(entry) return 0 - struct.unpack('>i4', entry, 20) end
 
-  function queues.host_of(entry) return hosts.get(entry:sub(28, 27 + entry:byte(27))) end
+  function queues.host_of(entry)
+    local length = entry:byte(27)
+    return hosts.get(length > 0 and entry:sub(28, 27 + length) or entry:match('://([^/:]*)', 28))
+  end
 
   function queues.next_serial()
     state.serial = state.serial + 1
@@ -36,6 +41,10 @@ do
     if host.parked > 0
       and (state.queue == 'lifo' or by_priority() and score_of(entry) < host.worst) then
       return queues.park(host, entry, true)
+    end
+    -- Behind other hosts' long backlog, it could only be reached by sorting all of that.
+    if host.front == 0 and state.front > LONG_FRONT then
+      return queues.park(host, entry, state.queue == 'lifo')
     end
     if by_priority() then to_front[#to_front + 1] = score_of(entry) end
     to_front[#to_front + 1] = entry
@@ -81,7 +90,7 @@ do
     end
   end
 
-  -- Parks at least one request of every host, as far as this call's budget goes.
+  -- Parks at least one request of every host. Returns whether the call's budget fell short.
   function queues.feed_hungry_hosts()
     local batch = 1
     while scan_budget > 0
@@ -89,6 +98,7 @@ do
       drain(batch)
       batch = min(batch * 2, 128)
     end
+    return state.hungry > 0 and size_of(K.requests) > 0
   end
 
   function queues.take(host, count)

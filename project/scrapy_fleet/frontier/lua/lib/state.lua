@@ -25,9 +25,9 @@ name_run_keys(state.run)
 local policy = state.policy ~= '' and cjson.decode(state.policy) or {}
 
 -- Calls a variadic command in slices, since unpack fails near 8,000 values.
-local function call_many(command, key, values)
+local function call_many(command, key, values, start)
   local total = 0
-  for first = 1, #values, 2000 do
+  for first = start or 1, #values, 2000 do
     local reply = redis.call(command, key, unpack(values, first, min(first + 1999, #values)))
     total = total + reply
   end
