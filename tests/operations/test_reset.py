@@ -1,4 +1,5 @@
 import json
+import re
 
 from scrapy_fleet.frontier.keys import SPIDERS, STATS, Keys
 from tests.operations.tools import run
@@ -46,8 +47,9 @@ def test_reset_shows_asks_refuses_and_spares_the_neighbours(fleet):
     for answer in "n\n", "":
         shown = run(fleet, "reset", "walker", typed=answer, code=1).stdout
         assert contents(client) == crawled
-    for part in "walker:dupefilter", "walker:items:stored", "MiB", "bloom:*", "of crawler:stats":
+    for part in "walker:dupefilter", "walker:items:stored", "of crawler:stats":
         assert part in shown
+    assert re.search(r"\d [KM]iB  walker:fleet:run:1:bloom:\*  \(\d+ keys?\)", shown)
     run(fleet, "reset", "walker", typed="y\n")
     assert contents(client) == before
     assert "nothing to delete" in run(fleet, "reset", "walker").stdout

@@ -110,6 +110,7 @@ def test_watch_redraws_a_terminal_and_gives_it_back(fleet):
 
 def cost(fleet, *arguments):
     """The commands that Redis ran, inside scripts too, and the bytes that it sent."""
+    run(fleet, *arguments)  # loads the scripts
     fleet.client.config_resetstat()
     run(fleet, *arguments)
     info = fleet.client.info("all")

@@ -25,7 +25,7 @@ app = typer.Typer(
 )
 
 IdsArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="ID...", help="Only these, as the list names them.")
+    list[str] | None, typer.Argument(metavar="ID", help="Only these, as the list names them.")
 ]
 CauseOption = Annotated[
     list[str] | None,

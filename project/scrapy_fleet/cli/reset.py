@@ -26,7 +26,7 @@ def reset(
     redis: RedisOption = None,
     namespace: NamespaceOption = "",
 ) -> None:
-    """Delete a spider's keys from Redis, after showing them and asking.
+    """Show a spider's keys in Redis, ask, and delete them.
 
     The database is not touched. To crawl the same pages again, `fleet restart` is enough.
 

@@ -111,7 +111,7 @@ def _poll(
 def _watch_live(read: Callable[[], list["Report"]], interval: float) -> None:
     from rich.live import Live
 
-    with Live(console=console(), screen=True, auto_refresh=False) as live:
+    with Live(console=console(), screen=True, auto_refresh=False, redirect_stdout=False) as live:
         for reports in _poll(read, interval, lambda note: live.update(note, refresh=True)):
             live.update(_draw(reports), refresh=True)
 
@@ -119,7 +119,7 @@ def _watch_live(read: Callable[[], list["Report"]], interval: float) -> None:
 def _draw(reports: list["Report"]) -> "RenderableType":
     from scrapy_fleet.cli.status_screen import draw_reports
 
-    blocks = sys.stdout.isatty() and sys.stdout.encoding.lower().startswith("utf")
+    blocks = sys.stdout.isatty() and console().encoding.startswith("utf")
     return draw_reports(reports, blocks=blocks) if reports else NO_SPIDERS
 
 
