@@ -103,7 +103,8 @@ def encode_item(
         raise ItemError(f"The item cannot be written as JSON: {error}") from None
     if len(encoded) > MAX_ENTRY_BYTES:
         raise ItemError(f"The item takes {len(encoded):,} bytes; the limit is {MAX_ENTRY_BYTES:,}")
-    return encoded
+    # orjson leaves its result in a buffer eight times as large, and a node holds thousands.
+    return bytes(memoryview(encoded))
 
 
 def dump_json(value: Any, *, sort_keys: bool = False) -> bytes:
