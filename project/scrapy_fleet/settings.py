@@ -15,6 +15,7 @@ CONCURRENT_REQUESTS_PER_DOMAIN = 8
 
 # For each node.
 CONCURRENT_REQUESTS = 128
+DOWNLOAD_TIMEOUT = 60
 DOWNLOAD_MAXSIZE = 64 * 2**20
 
 # A standing fleet keeps its filter until `fleet restart`.

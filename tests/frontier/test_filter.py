@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from fleet_consumer.errors import FleetError
 from scrapy_fleet.frontier.policy import Policy
 from scrapy_fleet.frontier.snapshot import read_snapshot
 from tests.support.protocol import KEYS, Client, name_of, request
@@ -79,3 +80,14 @@ def test_a_node_that_disagrees_cannot_join(redis_server, other, what):
     redis = redis_server.client()
     offer(Client(redis), range(5))
     assert Client(redis, other).joined["conflict"][0] == what
+
+
+def test_state_of_a_later_format_is_refused_and_left_alone(redis_server):
+    redis = redis_server.client()
+    client = Client(redis)
+    assert redis.hget(KEYS.own("state"), "format") == b"1"
+    redis.hset(KEYS.own("state"), "format", 2)
+    assert client.sync([request(1)]) == {"newer_format": 2}
+    assert not redis.exists(KEYS.requests)
+    with pytest.raises(FleetError, match="Upgrade scrapy-fleet"):
+        read_snapshot(redis, KEYS)

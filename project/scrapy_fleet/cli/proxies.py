@@ -15,7 +15,7 @@ from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument
 if TYPE_CHECKING:
     from scrapy_fleet.frontier.proxies import ProxyPool
 
-app = typer.Typer(help="Change and inspect the proxy pool.", no_args_is_help=True)
+app = typer.Typer(help="Change and inspect the proxy pool.\n\nExample: fleet proxies list site")
 
 ProxiesArgument = Annotated[
     list[str],
@@ -33,7 +33,10 @@ def add(
     redis: RedisOption = None,
     namespace: NamespaceOption = "",
 ) -> None:
-    """Add proxies. Nodes with FLEET_PROXY_POOL or FLEET_PROXIES use them within seconds."""
+    """Add proxies. Nodes with FLEET_PROXY_POOL or FLEET_PROXIES use them within seconds.
+
+    Example: fleet proxies add site proxies.txt
+    """
     urls = _read(proxies)
     with _open_pool(spider, redis, namespace) as pool:
         print(f"Added {pool.add(urls)}; the pool has {len(pool.members())}.")
@@ -46,7 +49,10 @@ def remove(
     redis: RedisOption = None,
     namespace: NamespaceOption = "",
 ) -> None:
-    """Remove proxies. The password, or the whole login, may be left out."""
+    """Remove proxies. The password, or the whole login, may be left out.
+
+    Example: fleet proxies remove site 10.0.0.5:3128
+    """
     urls = _read(proxies)
     with _open_pool(spider, redis, namespace) as pool:
         if not (removed := pool.remove(urls)):
@@ -61,7 +67,10 @@ def list_(
     namespace: NamespaceOption = "",
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object a proxy.")] = False,
 ) -> None:
-    """Show each proxy and its health, without passwords."""
+    """Show each proxy and its health, without passwords.
+
+    Example: fleet proxies list site
+    """
     from scrapy_fleet.frontier.proxies import without_password
 
     with _open_pool(spider, redis, namespace) as pool:
