@@ -59,7 +59,7 @@ def strict_json(raw):
         ),
         (Stock.OUT, "out", None),
     ],
-    ids=ascii,
+    ids=lambda value: type(value).__name__,
 )
 def test_an_entry_is_plain_json_with_one_more_field(value, written, hint):
     fields = strict_json(entry({"x": value}))

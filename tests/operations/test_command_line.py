@@ -41,7 +41,7 @@ def test_the_manual_has_every_command_and_option():
         for options in (parameter.opts for parameter in command.params):
             if options[0].startswith("-"):
                 assert any(option in section + common for option in options), (name, options)
-        assert "Example: fleet" in command.help or name.startswith("fleet proxies")
+        assert "Example: fleet" in command.help
 
 
 def test_the_manual_has_every_field_of_the_status(fleet):
