@@ -4,13 +4,14 @@ import random
 
 import pytest
 from scrapy import Request, Spider
+from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware
 from scrapy.downloadermiddlewares.stats import DownloaderStats
 from scrapy.http import HtmlResponse
 from scrapy.spidermiddlewares.referer import RefererMiddleware
+from scrapy.statscollectors import MemoryStatsCollector
 from scrapy.utils.httpobj import urlparse_cached
-from scrapy.utils.test import get_crawler
 
 from scrapy_fleet.node import lean
 from scrapy_fleet.node.urls import hostname_of, plain_url
@@ -27,7 +28,8 @@ def random_urls(count=1500):
 
 
 def built(kind):
-    crawler = get_crawler(Spider, {"TWISTED_REACTOR_ENABLED": False})
+    crawler = Crawler(Spider)
+    crawler.stats = MemoryStatsCollector(crawler)
     crawler.spider = Spider("any")
     return kind.from_crawler(crawler)
 
