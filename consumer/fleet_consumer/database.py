@@ -60,6 +60,20 @@ class _PacketCursor(pymysql.cursors.Cursor):
             )
         return super().execute(statement)
 
+    def _mogrify(self, query: str, args: Any) -> Any:
+        """Most values are times and words that need no escaping, which costs PyMySQL two calls."""
+        if type(args) is not tuple:
+            return super()._mogrify(query, args)  # type: ignore[misc]
+        escape = self.connection.escape
+        return query % tuple(
+            [
+                f"'{value}'"
+                if type(value) is str and "'" not in value and "\\" not in value
+                else escape(value)
+                for value in args
+            ]
+        )
+
 
 def parse_database_url(text: str) -> sa.URL:
     try:

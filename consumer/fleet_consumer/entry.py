@@ -75,8 +75,13 @@ def _with_envelope(fields: dict[str, Any], envelope: dict[str, Any]) -> Entry:
             "upgrade the consumer, then retry the entry"
         )
     key_fields = envelope.get("key", [])
-    key_values = {name: fields.get(name) for name in key_fields}
-    if key_values and None not in key_values.values() and "" not in key_values.values():
+    key_values: dict[str, Any] = {}
+    for name in key_fields:
+        if (value := fields.get(name)) is None or value == "":
+            key_values = {}
+            break
+        key_values[name] = value
+    if key_values:
         key = _hash(key_values, 16)
     else:
         # Items that lack their key have nothing in common, so each keeps a row of its own.
@@ -100,7 +105,7 @@ def _with_envelope(fields: dict[str, Any], envelope: dict[str, Any]) -> Entry:
         key_fields,
         timestamp(max(envelope["at"], started)),
         int(envelope["run"]),
-        timestamp(started),
+        _run_timestamp(started),
         bool(envelope.get("unchanged")),
     )
 
@@ -109,6 +114,13 @@ def _hash(value: Any, size: int) -> bytes:
     return blake2b(dump_json(value, sort_keys=True), digest_size=size).digest()
 
 
-@lru_cache(maxsize=256)
 def timestamp(microseconds: int) -> str:
-    return (_EPOCH + timedelta(0, 0, microseconds)).isoformat(" ", "microseconds")
+    return f"{_second(microseconds // 10**6)}.{microseconds % 10**6:06d}"
+
+
+@lru_cache(maxsize=256)
+def _second(seconds: int) -> str:
+    return str(_EPOCH + timedelta(seconds=seconds))
+
+
+_run_timestamp = lru_cache(maxsize=16)(timestamp)
