@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scrapy import linkextractors
 from scrapy.http import HtmlResponse
+from scrapy.spiders import CrawlSpider, Rule
 
-from scrapy_fleet.spiders.link_extractor import LinkExtractor
+from scrapy_fleet.spiders.link_extractor import LinkExtractor, speed_up_extractors
 from tests.support.fleet import Fleet
 from tests.support.site import Site, page
 
@@ -63,6 +64,27 @@ def test_same_links_as_scrapy_for_odd_addresses(hrefs, head):
         response = HtmlResponse(url, body=body, encoding=encoding)
         for ours, theirs in PAIRS:
             assert ours.extract_links(response) == theirs.extract_links(response)
+
+
+def test_a_spiders_stock_extractors_become_ours_and_still_follow_changes():
+    class Own(linkextractors.LinkExtractor):
+        pass
+
+    class Docs(CrawlSpider):
+        rules = [Rule(linkextractors.LinkExtractor(allow_domains="a.test")), Rule(Own())]
+        beside = linkextractors.LinkExtractor()
+
+    speed_up_extractors(Docs("docs"))
+    first, second = (rule.link_extractor for rule in Docs.rules)
+    assert [type(one) for one in (first, second, Docs.beside)] == [
+        LinkExtractor,
+        Own,
+        LinkExtractor,
+    ]
+    response = HtmlResponse("http://a.test/", body=b'<a href="http://b.test/">b</a>')
+    assert first.extract_links(response) == []
+    first.allow_domains.add("b.test")
+    assert [link.url for link in first.extract_links(response)] == ["http://b.test/"]
 
 
 CRAWL_SPIDER = """

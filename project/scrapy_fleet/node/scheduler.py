@@ -23,6 +23,7 @@ from scrapy_fleet.node.config import number
 from scrapy_fleet.node.node import IDLE_POLL, Node
 from scrapy_fleet.node.redaction import redact_logs
 from scrapy_fleet.node.seam import exit_with_error, skip_start
+from scrapy_fleet.spiders.link_extractor import speed_up_extractors
 
 if TYPE_CHECKING:
     from scrapy import Request, Spider
@@ -58,6 +59,8 @@ class Scheduler(BaseScheduler):
             self._node = Node(crawler, spider)
             register(crawler, NodeView(crawler, self._node))
             _share_namespace(self._node, spider)
+            if settings.getbool("FLEET_FAST_LINKS", True):
+                speed_up_extractors(spider)
         except FleetError as error:
             self._error = error
             skip_start(crawler)

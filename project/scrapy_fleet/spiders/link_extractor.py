@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from copy import copy
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urljoin, urlparse
@@ -24,6 +25,7 @@ _CACHED_LINKS = 16_384
 _LONGEST_CACHED_LINK = 400
 _SCHEMES = ("http://", "https://", "file://", "ftp://")
 _WEB_BASE = re.compile(r"((https?://[^/?#]+/)(?:[^?#]*/)?)")
+_STOCK = LxmlLinkExtractor()
 _text_of = XPath("string()", smart_strings=False)
 _NAMES_A_HOST = re.compile(r"https?://\w|/\w").match
 _NAMES_A_FILE = re.compile(r"[\w.][^:]*").fullmatch
@@ -39,16 +41,19 @@ class LinkExtractor(LxmlLinkExtractor):
     attributes other than the default ones go through Scrapy's code.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        slow = ("tags", "attrs", "deny_tags", "deny_attrs", "process_value", "restrict_text")
-        self._fast = len(args) <= 5 and not any(name in kwargs for name in slow)
-        self._extensions = tuple(self.deny_extensions)
-        self._resolve_cached = lru_cache(_CACHED_LINKS)(self._resolve)
+    _cached_for: tuple[set[str], ...] = ()
 
     def extract_links(self, response: TextResponse) -> list[Link]:
+        # Spiders do change these while they run.
+        rules = self.allow_domains, self.deny_domains, self.deny_extensions
+        if rules != self._cached_for:
+            self._cached_for = tuple(map(copy, rules))
+            self._extensions = tuple(self.deny_extensions)
+            self._resolve_cached = lru_cache(_CACHED_LINKS)(self._resolve)
         base = _WEB_BASE.match(get_base_url(response))
-        if not self._fast or base is None or response.selector.type != "html":
+        if base is None or not response.url.startswith(base[2]):  # no base, or on another host
+            return super().extract_links(response)
+        if not self._reads_plain_anchors() or response.selector.type != "html":
             return super().extract_links(response)
         directory, origin = base.groups()
         encoding, parser = response.encoding, self.link_extractor
@@ -87,6 +92,15 @@ class LinkExtractor(LxmlLinkExtractor):
             links.append(Link(url, str(text or ""), nofollow=rel_has_nofollow(element.get("rel"))))
         return links
 
+    def _reads_plain_anchors(self) -> bool:
+        own, stock = self.link_extractor, _STOCK.link_extractor
+        return (
+            not self.restrict_text
+            and own.process_attr is stock.process_attr
+            and getattr(own.scan_tag, "args", None) == getattr(stock.scan_tag, "args", ())
+            and getattr(own.scan_attr, "args", None) == getattr(stock.scan_attr, "args", ())
+        )
+
     def _anchors(self, response: TextResponse) -> Iterator[Any]:
         regions = [region for xpath in self.restrict_xpaths for region in response.xpath(xpath)]
         for region in regions if self.restrict_xpaths else [response.selector]:
@@ -111,6 +125,17 @@ class LinkExtractor(LxmlLinkExtractor):
         if self.allow_res and not any(pattern.search(url) for pattern in self.allow_res):
             return False
         return not (self.deny_res and any(pattern.search(url) for pattern in self.deny_res))
+
+
+def speed_up_extractors(spider: Spider) -> None:
+    """Makes the stock extractors of a spider's rules and attributes ours, in place."""
+    rules = spider.rules if isinstance(spider, spiders.CrawlSpider) else ()
+    held = [rule.link_extractor for rule in rules]
+    for owner in spider, *type(spider).__mro__:
+        held += vars(owner).values()
+    for extractor in held:
+        if type(extractor) is LxmlLinkExtractor:
+            extractor.__class__ = LinkExtractor
 
 
 class Rule(spiders.Rule):
