@@ -77,6 +77,7 @@ def test_tracking_parameters_do_not_make_a_link_new():
     hrefs = ["p?utm_source=a", "p?UTM_x=1&gclid=2", "p?", "p?id=1&fbclid=x&b=", "p?autumn=utm_x"]
     markup = "".join(f"<a href='{href}'>" for href in hrefs)
     assert links(markup) == ["/a/p", "/a/p?id=1&b=", "/a/p?autumn=utm_x"]
+    assert links("<a href='p;jsessionid=A1?id=1'><a href='p;v=2'>") == ["/a/p?id=1", "/a/p;v=2"]
     assert LinkResolver(["sid"]).resolve(URL, ["/?sid=1&utm_a=2"]) == ["http://shop.test/?utm_a=2"]
     assert LinkResolver([]).clean("http://a.test/?utm_a=2#b") == "http://a.test/?utm_a=2"
 

@@ -37,6 +37,12 @@ def card(name, url):
         ("1\xa0299,90 zł", "1299.90", "PLN"),
         ("CHF 1'299.00", "1299.00", "CHF"),
         ("1.299", "1299", None),
+        ("<del>¥1,599</del> <ins>¥1,299</ins>", "1299", "¥"),
+        ("<s class=price>€9</s> €7", "7", "EUR"),
+        ("$19<sup>99</sup>", "19.99", "$"),
+        ("$1,299.<sup>99</sup>", "1299.99", "$"),
+        ("1.299 <sup>00</sup> €", "1299.00", "EUR"),
+        ("<sup>$</sup>19", "19", "$"),
     ],
 )
 def test_prices_as_shoppers_write_them(text, price, currency):
@@ -48,6 +54,29 @@ def test_prices_as_shoppers_write_them(text, price, currency):
 def test_a_json_number_keeps_every_digit(number):
     found = product(script(f'{{"@type": "Product", "offers": {{"price": {number}}}}}'))
     assert str(found["price"]) == number
+
+
+def test_a_json_number_with_an_exponent():
+    assert product(script('{"@type": "Product", "offers": {"price": 1.2E7}};'))["price"] == 12e6
+
+
+@pytest.mark.parametrize(
+    ("element", "price"),
+    [
+        ("<b itemprop=price>1.299</b>", "1299"),
+        ("<b itemprop=price>19<sup>99</sup></b>", "19.99"),
+        ("<b itemprop=price content=1.299>1.299</b>", "1.299"),
+    ],
+)
+def test_a_microdata_price_is_for_shoppers_unless_it_is_an_attribute(element, price):
+    found = product(f'<div itemscope itemtype="http://schema.org/Product">{element}</div>')
+    assert str(found["price"]) == price
+
+
+def test_the_price_to_pay_beats_the_list_price():
+    prices = [{"price": 30, "priceType": "https://schema.org/ListPrice"}, {"price": 20}]
+    car = {"@type": "Car", "offers": {"priceSpecification": prices}}
+    assert product(script(car)) == {"price": 20}
 
 
 def test_a_graph_with_references():

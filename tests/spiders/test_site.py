@@ -81,7 +81,7 @@ def test_limits(fleet, limit, pages):
 def test_sitemaps_large_files_and_the_link_limit(fleet, curl):
     pages = {}
     with Site({}) as other, Site(pages) as site:
-        listed = [f"{site.url}/linked", f"{site.url}/orphan?utm_source=map", f"{other.url}/"]
+        listed = [f"{site.url}/linked", f"{site.url}/orphan?utm_source=map&utm_id=1", f"{other.url}/"]
         padded = sitemap("urlset", "url", listed) + " " * 300_000
         maps = [f"{site.url}/{name}" for name in ("pages.xml.gz", "index.xml", "broken.xml")]
         pages |= {
@@ -91,7 +91,7 @@ def test_sitemaps_large_files_and_the_link_limit(fleet, curl):
             "/broken.xml": page("Not a sitemap"),
             "/": page("Home", "/linked", "/film", "/small.pdf", "/many"),
             "/film": Reply(bytes(30_000_000), headers=BINARY),
-            "/small.pdf": Reply(b"%PDF", headers={"Content-Type": "application/pdf"}),
+            "/small.pdf": Reply(b"%PDF-1.7, sent as text/html"),
             "/many": page("Many", "/", "/linked", "/many", "/first", "/past-the-limit"),
             **{path: page(path) for path in ("/linked", "/orphan", "/first")},
         }

@@ -1,23 +1,30 @@
 """Product data from JSON-LD, microdata, Open Graph or CSS selectors."""
 
-import html
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
 
 from parsel import Selector
 from price_parser import Price
 
 from scrapy_fleet.extract.page import Page, squeeze
+from scrapy_fleet.extract.schema_org import (
+    Thing,
+    as_json_ld,
+    fields_of,
+    is_product,
+    load_json_ld,
+    name_of,
+    text_of,
+    things_in,
+    top_level,
+    types_of,
+)
 from scrapy_fleet.extract.urls import join
 
 FIELDS = ("name", "price", "currency", "sku", "availability", "brand", "image")
 
-_Thing = dict[str, Any]  # A schema.org object, shaped as in JSON-LD.
-_PRODUCTS = {"Product", "ProductGroup", "ProductModel", "IndividualProduct"}
 _OPEN_GRAPH = {
     "name": ("og:title",),
     "price": ("product:sale_price:amount", "product:price:amount", "og:price:amount"),
@@ -33,7 +40,9 @@ _AVAILABILITY = {"oos": "OutOfStock"} | {
 }
 # Signs that several currencies share, such as $ and ¥, are kept as the page has them.
 _CURRENCY_CODES = {"€": "EUR", "£": "GBP", "US$": "USD", "₹": "INR", "₩": "KRW", "zł": "PLN"}
-_PLAIN_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
+_PLAIN_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
+_STRUCK_OUT = "ancestor::del or ancestor::s or ancestor::strike"
+_CENTS = re.compile(r"\s*[0-9]{2}\s*").fullmatch
 
 
 class ShopPage:
@@ -42,7 +51,7 @@ class ShopPage:
     def __init__(self, page: Page) -> None:
         self._page = page
 
-    def product(self, selectors: Mapping[str, str], *, certain: bool = False) -> _Thing | None:
+    def product(self, selectors: Mapping[str, str], *, certain: bool = False) -> Thing | None:
         """The page's product, with every one of `FIELDS`, or None if it is not a product's page.
 
         Each field comes from the first source that has it. `certain` says that the page is known
@@ -52,7 +61,10 @@ class ShopPage:
         found = {field: values[0] for field, values in selected.items() if values}
         declared = self._own_product(self._json_ld)
         if not all(found.get(field) or declared.get(field) for field in ("name", "price")):
-            declared = self._own_product(self._microdata) | declared
+            microdata = self._own_product(self._microdata)
+            if "price" in microdata and (shown := self._shown_price(microdata["price"])):
+                found = found if "price" in declared else {"price": shown} | found
+            declared = microdata | declared
         open_graph = self._open_graph()
         if not (
             declared
@@ -67,20 +79,20 @@ class ShopPage:
     def listed_urls(self) -> set[str]:
         """The pages that this one's structured data lists as products."""
         things = [*self._json_ld, *self._microdata]
-        listed = [thing for thing in things if _types(thing) & _PRODUCTS]
+        listed = [thing for thing in things if is_product(thing)]
         for thing in things:
-            if "ItemList" in _types(thing):
-                for entry in _things(thing.get("itemListElement")):
-                    listed += _things(entry.get("item")) or [entry]
+            if "ItemList" in types_of(thing):
+                for entry in things_in(thing.get("itemListElement")):
+                    listed += things_in(entry.get("item")) or [entry]
         return {url for thing in listed if (url := self._url_of(thing))}
 
     @cached_property
-    def _json_ld(self) -> list[_Thing]:
+    def _json_ld(self) -> list[Thing]:
         scripts = self._page.tree.css('script[type*="ld+json" i]')
-        return [thing for script in scripts for thing in _top_level(_load_json(script.text()))]
+        return [thing for script in scripts for thing in top_level(load_json_ld(script.text()))]
 
     @cached_property
-    def _microdata(self) -> list[_Thing]:
+    def _microdata(self) -> list[Thing]:
         if not self._page.tree.css_first('[itemtype*="Product"]'):
             return []
         from extruct import MicrodataExtractor  # Slow to import, and many shops never need it.
@@ -89,15 +101,15 @@ class ShopPage:
             items = MicrodataExtractor().extract_items(self._selector.root, self._page.base)
         except (ValueError, RecursionError):  # An address that is no URL, or endless nesting.
             return []
-        return list(_top_level(_as_json_ld(items)))
+        return list(top_level(as_json_ld(items)))
 
     @cached_property
     def _selector(self) -> Selector:
         return Selector(text=self._page.html, type="html")
 
-    def _own_product(self, things: list[_Thing]) -> dict[str, str]:
+    def _own_product(self, things: list[Thing]) -> dict[str, str]:
         """The fields of the product that the page is about, leaving out those it only lists."""
-        products = [thing for thing in things if _types(thing) & _PRODUCTS]
+        products = [thing for thing in things if is_product(thing)]
         if not products:
             return {}
         page = self._page
@@ -106,8 +118,8 @@ class ShopPage:
         here = page.url.rstrip("/"), page.url.partition("?")[0].rstrip("/")
         own = [one for one in products if (self._url_of(one) or "").rstrip("/") in here]
         if not own:
-            named = [one for one in products if (_name(one) or "\0").casefold() in headline]
-            own = sorted(named, key=lambda one: -len(_name(one)))[:1]
+            named = [one for one in products if (name_of(one) or "\0").casefold() in headline]
+            own = sorted(named, key=lambda one: -len(name_of(one)))[:1]
             if own and len(products) > 1 and self._links_to(own[0]):
                 return {}
         if not own and len(products) == 1 and not self._links_to(products[0]):
@@ -116,13 +128,21 @@ class ShopPage:
         # A review widget often declares the product a second time, without its offer.
         fields: dict[str, str] = {}
         for product in own[:1] + products if own else ():
-            if _name(product) == _name(own[0]):
-                fields = _fields(product, by_id) | fields
+            if name_of(product) == name_of(own[0]):
+                fields = fields_of(product, by_id) | fields
         return fields
 
-    def _links_to(self, product: _Thing) -> bool:
+    def _shown_price(self, value: str) -> str | None:
+        """A microdata price as shoppers read it, unless an attribute gives it for programs."""
+        for element in self._selector.css("[itemprop~=price], [itemprop~=lowPrice]"):
+            text = element.xpath("string()").get("")
+            if "content" not in element.attrib and "".join(text.split()) == value.replace(" ", ""):
+                return _price_text(element)
+        return None
+
+    def _links_to(self, product: Thing) -> bool:
         """Whether the product is a card that leads to its own page."""
-        name, url, base = _name(product), self._url_of(product), self._page.base
+        name, url, base = name_of(product), self._url_of(product), self._page.base
         for link in self._page.tree.css("a[href]"):
             target = join(base, link.attrs["href"] or "") or self._page.url
             elsewhere = target.partition("#")[0] != self._page.url
@@ -130,8 +150,8 @@ class ShopPage:
                 return True
         return False
 
-    def _url_of(self, thing: _Thing) -> str | None:
-        url = _text(thing.get("url"))
+    def _url_of(self, thing: Thing) -> str | None:
+        url = text_of(thing.get("url"))
         return join(self._page.base, url) if url else None
 
     def _open_graph(self) -> dict[str, str]:
@@ -144,13 +164,14 @@ class ShopPage:
         }
 
     def _select(self, selectors: Mapping[str, str]) -> dict[str, list[str]]:
-        return {
-            field: [text for match in self._selector.css(css) if (text := _match_text(match))]
-            for field, css in selectors.items()
-        }
+        selected = {}
+        for field, css in selectors.items():
+            read = _price_text if field == "price" else _match_text
+            selected[field] = [text for match in self._selector.css(css) if (text := read(match))]
+        return selected
 
-    def _normalise(self, raw: dict[str, str], *, price_is_data: bool) -> _Thing:
-        product: _Thing = {field: raw.get(field) for field in FIELDS}
+    def _normalise(self, raw: dict[str, str], *, price_is_data: bool) -> Thing:
+        product: Thing = {field: raw.get(field) for field in FIELDS}
         sign = None
         if text := raw.get("price"):
             price = Price.fromstring(text)
@@ -168,90 +189,18 @@ class ShopPage:
         return product
 
 
-def _fields(product: _Thing, by_id: Mapping[str, _Thing]) -> dict[str, str]:
-    def children(thing: _Thing, key: str) -> list[_Thing]:
-        return [by_id.get(str(one.get("@id")), {}) | one for one in _things(thing.get(key))]
-
-    def first(things: list[_Thing], *keys: str) -> str:
-        return next(filter(None, (_text(thing.get(key)) for thing in things for key in keys)), "")
-
-    products = [product, *children(product, "hasVariant")[:1]]
-    offers = [offer for one in products for offer in children(one, "offers")]
-    offers += [inner for offer in offers for inner in children(offer, "offers")]
-    offers += [inner for offer in offers for inner in children(offer, "priceSpecification")]
-    # The currency and the stock must be those of the offer that gave the price.
-    offers = sorted([*offers, product], key=lambda offer: not first([offer], "price", "lowPrice"))
-    fields = {
-        "name": _name(product),
-        "price": first(offers, "price", "lowPrice"),
-        "currency": first(offers, "priceCurrency"),
-        "sku": first(products + offers, "sku"),
-        "availability": first(offers, "availability"),
-        "brand": first(products, "brand") or first(children(product, "brand"), "name"),
-        "image": first(products, "image") or first(children(product, "image"), "contentUrl", "url"),
-    }
-    return {field: value for field, value in fields.items() if value}
-
-
-def _load_json(script: str) -> Any:
-    """Numbers stay text, so that a price keeps its digits. A script beyond repair gives None."""
-    try:
-        return json.loads(script, strict=False, parse_float=str, parse_int=str)
-    except RecursionError:
-        return None
-    except ValueError:
-        from extruct import JsonLdExtractor  # It forgives comments and trailing commas.
-
-        try:
-            return JsonLdExtractor().extract(
-                f'<script type="application/ld+json">{script}</script>'
-            )
-        except (ValueError, RecursionError):
-            return None
-
-
-def _as_json_ld(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_as_json_ld(one) for one in value]
-    if isinstance(value, dict):
-        if "properties" not in value:
-            return value.get("value")
-        properties = {key: _as_json_ld(one) for key, one in value["properties"].items()}
-        return {"@type": value.get("type"), **properties}
-    return value
-
-
-def _top_level(value: Any) -> Iterator[_Thing]:
-    for thing in _things(value):
-        yield thing
-        yield from _top_level(thing.get("@graph"))
-        yield from _top_level(thing.get("mainEntity"))
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _things(value: Any) -> list[_Thing]:
-    return [one for one in _listed(value) if isinstance(one, dict)]
-
-
-def _types(thing: _Thing) -> set[str]:
-    return {re.split("[/:]", str(name))[-1] for name in _listed(thing.get("@type"))}
-
-
-def _text(value: Any) -> str:
-    """The first plain value, as text."""
-    for one in _listed(value):
-        plain = one.get("@value") if isinstance(one, dict) else one
-        if isinstance(plain, str | int | float):
-            # JSON can spell half a surrogate pair, which no database takes.
-            return squeeze(str(plain).encode(errors="replace").decode())
-    return ""
-
-
-def _name(product: _Thing) -> str:
-    return html.unescape(_text(product.get("name")))
+def _price_text(match: Selector) -> str:
+    """Leaves out a price that is struck out, and reads `19<sup>99</sup>` as 19.99."""
+    if isinstance(match.root, str) or match.attrib.get("content"):
+        return _match_text(match)
+    text = ""
+    for part in match.root.xpath(f".//text()[not({_STRUCK_OUT})]"):
+        is_raised = part.is_text and part.getparent().tag == "sup"
+        if is_raised and _CENTS(part) and text.rstrip()[-1:].isdigit():
+            text = text.rstrip() + ("," if "." in text else ".") + part.strip()
+        else:
+            text += part
+    return squeeze(text)
 
 
 def _match_text(match: Selector) -> str:

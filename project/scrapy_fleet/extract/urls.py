@@ -12,7 +12,7 @@ TRACKING_PARAMETERS = (
     *("utm_*", "mtm_*", "hsa_*", "pk_campaign", "pk_kwd", "gclid", "gclsrc", "dclid", "gbraid"),
     *("wbraid", "gad_source", "gad_campaignid", "srsltid", "_ga", "_gl", "fbclid", "igshid"),
     *("msclkid", "yclid", "ttclid", "twclid", "li_fat_id", "mc_cid", "mc_eid", "mkt_tok"),
-    *("_hsenc", "_hsmi", "spm", "bd_vid"),
+    *("_hsenc", "_hsmi", "spm", "bd_vid", "jsessionid", "phpsessid"),
 )
 _CACHED_LINKS = 16_384
 _LONGEST_CACHED_LINK = 400
@@ -20,6 +20,7 @@ _PADDING = "".join(map(chr, range(0x21)))
 _WEB = ("http://", "https://")
 _FROM_ORIGIN = ("/", *_WEB)
 _LOGIN = re.compile(r"^(https?://)[^/?#]*@")
+_PATH_PARAMETER = re.compile(r";(\w+)=[^;/]*$")
 _NON_ASCII = re.compile(r"[^\0-\x7f]+")
 
 
@@ -72,6 +73,8 @@ class LinkResolver:
         """`url` without its fragment and tracking parameters."""
         url = url.partition("#")[0]
         path, _, query = url.partition("?")
+        if ";" in path:  # Java servers put the session there.
+            path = _PATH_PARAMETER.sub(lambda at: "" if self._is_tracking(at[1]) else at[0], path)
         if not query:
             return path
         kept = [pair for pair in query.split("&") if not self._is_tracking(pair.partition("=")[0])]

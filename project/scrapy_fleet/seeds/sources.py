@@ -41,9 +41,9 @@ def read_source(
         with open(source, "rb") as file:
             yield from _read_file(file, source.lower(), column, encoding)
     elif is_url(source) and (sitemap or _SITEMAP_URL.fullmatch(source)):
-        from scrapy_fleet.seeds.sitemap import SitemapReader
+        from scrapy_fleet.seeds.sitemap_source import SitemapSource
 
-        yield from SitemapReader().fetch(seed_url(source))
+        yield from SitemapSource().fetch(seed_url(source))
     elif is_url(source) or ":/" in source or source.lstrip().startswith("{"):
         yield attempt("", parse_seed, os.fsencode(source))
     elif os.path.isdir(source):
@@ -88,10 +88,10 @@ def _read_text(file: IO[bytes], name: str, column: str | None, encoding: str | N
     text.read(head.startswith("\ufeff"))
     head = GAP.sub("", head.lstrip("\ufeff"), count=1)
     if _MARKUP.match(head):
-        from scrapy_fleet.seeds.sitemap import SitemapReader
+        from scrapy_fleet.seeds.sitemap_source import SitemapSource
 
         file.seek(0)
-        yield from SitemapReader().read(file)
+        yield from SitemapSource().read(file)
         return
     if not encoding and not codecs.lookup(codec).name.startswith(("utf", "ascii")):
         yield Entry("", Note(f"read as {codec}; if that is wrong, use fleet seed --encoding"))

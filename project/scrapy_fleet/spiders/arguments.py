@@ -1,15 +1,29 @@
 """Checks for the `-a NAME=VALUE` arguments of the built-in spiders."""
 
+import inspect
 import re
+from difflib import get_close_matches
 
 from cssselect import SelectorError
 from parsel import Selector
+from scrapy import Spider
 
 from fleet_consumer.errors import FleetError
 
 
 class BadArgument(FleetError):
     """A spider argument that cannot be used."""
+
+
+def unknown(name: str, spider: type[Spider]) -> BadArgument:
+    known = [
+        parameter.name
+        for kind in spider.__mro__
+        for parameter in inspect.signature(kind).parameters.values()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    ]
+    hint = "".join(f"; did you mean {close}?" for close in get_close_matches(name, known, 1))
+    return BadArgument(f"the spider {spider.name} has no argument {name}{hint}")
 
 
 def pattern(name: str, value: str | None) -> re.Pattern[str] | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import cached_property
+from io import BytesIO
 from typing import Any, Self
 
 from scrapy import Request, Spider, signals
@@ -12,13 +13,16 @@ from scrapy.http.request import NO_CALLBACK
 
 from scrapy_fleet.download.errors import Refused
 from scrapy_fleet.extract.page import Page
-from scrapy_fleet.extract.sitemap import SitemapError, read_sitemap
 from scrapy_fleet.extract.urls import TRACKING_PARAMETERS, LinkResolver, site_of, without_login
 from scrapy_fleet.node.api import NodeView, node_of
 from scrapy_fleet.node.urls import plain_url, unescaped_request
+from scrapy_fleet.seeds.sitemap import read_sitemap
+from scrapy_fleet.seeds.url import SeedError
 from scrapy_fleet.spiders import arguments
 
 _STOPPED = "download_stopped"
+# Download scripts often leave their server's default, text/html, on such files.
+_FILE_SIGNATURES = (b"%PDF-", b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"\x1f\x8b")
 
 
 class SeedSiteSpider(Spider):
@@ -43,7 +47,7 @@ class SeedSiteSpider(Spider):
         for key in others:
             # A subclass declares its own arguments as class attributes. Scrapyd passes `_job`.
             if not key.startswith("_") and not hasattr(type(self), key):
-                raise arguments.BadArgument(f"the spider {self.name} has no argument {key}")
+                raise arguments.unknown(key, type(self))
         super().__init__(name, **others)
         self._allow = arguments.pattern("allow", allow)
         self._deny = arguments.pattern("deny", deny)
@@ -108,19 +112,27 @@ class SeedSiteSpider(Spider):
             yield output
 
     def parse_sitemap(self, response: Response) -> Iterator[Request]:
+        pages: list[str] = []
+        sitemaps: list[str] = []
+        fault = None
         try:
-            is_index, hrefs = read_sitemap(response.body)
-        except SitemapError as error:
-            raise Refused("bad sitemap", str(error)) from None
-        urls = self.resolver.resolve(response.url, hrefs)
-        return self._sitemap_requests(urls) if is_index else self.follow(response, urls)
+            for _, is_page, href in read_sitemap(BytesIO(response.body)):
+                if href:
+                    (pages if is_page else sitemaps).append(href)
+        except SeedError as error:
+            fault = Refused("bad sitemap", str(error))
+        yield from self._sitemap_requests(self.resolver.resolve(response.url, sitemaps))
+        yield from self.follow(response, self.resolver.resolve(response.url, pages))
+        if fault:
+            raise fault
 
     def item_url(self, response: Response) -> str:
         return without_login(self.resolver.clean(response.url))
 
     def read(self, response: Response) -> Page | None:
         """The response as a page, or None if it is not HTML."""
-        if not isinstance(response, HtmlResponse) or _STOPPED in response.flags:
+        is_file = _STOPPED in response.flags or response.body.startswith(_FILE_SIGNATURES)
+        if is_file or not isinstance(response, HtmlResponse):
             self.crawler.stats.inc_value("fleet/not_html")
             return None
         if "playwright" in response.flags:  # Encoded anew, whatever the page declares.
