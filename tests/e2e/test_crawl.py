@@ -96,13 +96,33 @@ def test_each_finished_run_is_followed_by_a_new_one(folder):
 
 def test_nothing_could_be_fetched(folder):
     options = ("--nodes", 1, "-s", "FLEET_HOST_GIVE_UP=1")
+    closed = f"http://localhost:{free_port()}/"
     with Site({}) as site:
-        output = folder.fleet(
-            "crawl", site.url, f"http://localhost:{free_port()}", *options, code=1
-        )
-    cause = output.splitlines()[-1]
-    assert cause.startswith("fleet: nothing could be fetched: ")
-    assert "HTTP 404 (1)" in cause and "connection refused" in cause
+        output = folder.fleet("crawl", site.url + "/b", site.url + "/a", closed, *options, code=1)
+    missing, refused = output.splitlines()[-1].split("; ", 1)
+    assert missing == f"fleet: nothing could be fetched: HTTP 404 (2), at {site.url}/a"
+    assert closed in refused and "connection refused" in refused
+
+
+def test_a_crawl_that_could_not_start_leaves_no_seeds_to_the_next(folder):
+    with Site({"/first": page("First"), "/second": page("Second")}) as site:
+        folder.fleet("crawl", site.url + "/first", "--nodes", 1, "-s", "SCHEDULER=no.such", code=1)
+        assert "Resuming" not in folder.fleet("crawl", site.url + "/second", "--nodes", 1)
+    assert site.counts() == {"/second": 1}
+
+
+def test_a_second_command_joins_the_crawl_unless_it_would_split_the_items(folder):
+    with SlowTree() as site:
+        command = ("fleet", "crawl", site.url + "/0", "--nodes", 1, *UNPACED)
+        first = folder.start(*command)
+        wait_until(lambda: "is at its limit" in first.output, 60, "the bottleneck to be named")
+        assert "only part of its items" in folder.start(*command, "--db", "sqlite:///b").finish(1)
+        second = folder.start(*command)
+        wait_until(lambda: len(folder.pages_by_node()) == 2, what="a log of its own")
+        site.hurry.set()
+        assert "Finished run 1" in first.finish() and "Finished run 1" in second.finish()
+    site.assert_stored(folder.rows())
+    assert sum(folder.pages_by_node()) == PAGES
 
 
 def test_a_command_that_cannot_start_says_why_in_one_line(folder, tmp_path_factory, mariadb):
@@ -113,10 +133,14 @@ def test_a_command_that_cannot_start_says_why_in_one_line(folder, tmp_path_facto
 
     database = mariadb.new_database().replace(mariadb.password, "wr0ng")
     with Site({}) as site, RedisServer(tmp_path_factory.mktemp("redis"), password="right") as redis:
+        assert "no crawl to resume" in cause() and not (folder.path / ".fleet").exists()
         assert "apt install redis-server" in cause(site.url, PATH=str(folder.path))
         assert "password" in cause(site.url, "--redis", redis.url.replace("right", "wr0ng"))
         assert "Access denied" in cause(site.url, DATABASE_URL=database)
-        assert "has no argument maxdepth" in cause(site.url, "-a", "maxdepth=1")
+        assert "did you mean max_depth?" in cause(site.url, "-a", "maxdepth=1")
+        assert "DOWNLOAD_DELAY must be a number" in cause(site.url, "-s", "DOWNLOAD_DELAY=1s")
+        assert "EXTENSIONS must be a JSON" in cause(site.url, "-s", "EXTENSIONS=[")
+        assert "--spider site" in cause("site", site.url)
         assert "Known: product_spider, site" in cause(site.url, "--spider", "shop")
         assert "NAME=VALUE" in cause(site.url, "-s", "LOG_LEVEL", code=2)
         assert "no crawl to resume" in cause()

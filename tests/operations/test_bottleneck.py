@@ -73,6 +73,26 @@ def test_the_consumer_then_repeats_then_a_broken_host(fleet):
         assert "backing off from 127.0.0.1" in bottleneck(fleet, "host_down")
 
 
+def test_retries_then_the_rate_limit(fleet):
+    with Site(lambda visit: Reply(status=500)) as site:
+        fleet.start(RETRY_ENABLED=True, FLEET_RETRY_DELAY=600, FLEET_MAX_REQUESTS_PER_SECOND=5)
+        fleet.seed(f"{site.url}/broken")
+        assert "1 request met an error" in bottleneck(fleet, "retries")
+        site.serve = tree(100_000, fan_out=100)
+        fleet.seed(f"{site.url}/0")
+        assert "its limit of 5 requests a second" in bottleneck(fleet, "rate_limit")
+
+
+def test_importing(fleet):
+    # So many that the import outlasts several looks at the status.
+    fill = "for n = 1, 500000 do redis.call('SADD', KEYS[1], redis.sha1hex(n)) end"
+    fleet.client.eval(fill, 1, "walker:dupefilter")
+    with Site({}) as site:
+        fleet.seed(site.url)
+        fleet.node(SCHEDULER_PERSIST=True)
+        assert "fingerprints are being imported" in bottleneck(fleet, "importing")
+
+
 def test_node_cpu(tmp_path, redis_url):
     burn = "        sum(range(1_000_000))\n        yield {"
     source = WALKER.replace("        yield {", burn)

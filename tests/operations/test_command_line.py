@@ -66,6 +66,7 @@ def test_none_imports_scrapy_or_runs_keys(fleet):
     [
         ("status --redis redis://:s3cret@127.0.0.1:{port}", 1, "refused"),
         ("wait walker --redis redis://:s3cret@127.0.0.1:{port}", 1, "refused"),
+        ("seed http://127.0.0.1:{port}/a http://127.0.0.1:{port}/b", 2, "a spider's name"),
         ("limit walker --delay 1", 2, "name the host"),
         ("limit walker example.com --delay nan", 2, "--delay"),
         ("limit walker example.com --delay 1 --clear", 2, "--clear"),

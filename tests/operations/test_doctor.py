@@ -29,6 +29,12 @@ def test_a_sound_set_up_passes_and_wrong_addresses_do_not(fleet, tmp_path):
     assert database.startswith("database: problem") and "DATABASE_URL" in database
 
 
+def test_a_live_database_with_the_right_and_the_wrong_password(fleet, mariadb, mysql_url):
+    assert [text for text in findings(fleet, "--db", mysql_url) if "database" in text] == []
+    wrong = mysql_url.replace(mariadb.password, "not-s3cret")
+    assert "Access denied" in "".join(findings(fleet, "--db", wrong, code=1))
+
+
 def test_each_fault_comes_with_its_remedy(fleet):
     client = fleet.client
     assert findings(fleet) == findings(fleet, "--strict", code=1)

@@ -67,7 +67,7 @@ def test_failures_are_grouped_and_retried_in_part_or_all(fleet):
         pages |= {path: page("mended") for path in [*missing, "/secret"]}
         line = run(fleet, "failed", "list", "walker", "--json", "--url", "/missing/7").stdout
         run(fleet, "failed", "retry", "walker", json.loads(line)["id"])
-        run(fleet, "failed", "retry", "walker", "--cause", "http 41")
+        run(fleet, "failed", "retry", "walker", "--cause", "41")
         run(fleet, "failed", "retry", "walker", "--cause", "timeout", code=1)
         assert fleet.wait_finished().failed_causes == {"HTTP 404": 11, "bad seed": 1}
         assert {path for path, n in site.counts().items() if n == 2} == {"/missing/7", "/secret"}

@@ -15,6 +15,7 @@ from scrapy_fleet.cli.target import (
     database_url,
     open_redis,
 )
+from scrapy_fleet.status.words import counted
 
 TableOption = Annotated[
     str | None,
@@ -80,6 +81,6 @@ def consume(
         for number in _STOP_SIGNALS:
             signal.signal(number, stop)
         consumer.run(drain=drain)
-    print(f"Stored {consumer.stored:,} items in {store}.")
+    print(f"Stored {counted(consumer.stored, 'item')} in {store}.")
     if consumer.refused:
         print(f"Set aside {consumer.refused:,}; `fleet failed list {spider}` says why.")

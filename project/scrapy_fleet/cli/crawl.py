@@ -8,8 +8,10 @@ from typing import Annotated
 
 import typer
 
+from fleet_consumer.errors import FleetError
 from scrapy_fleet.cli.seed import read_seeds
 from scrapy_fleet.cli.target import (
+    STATE_FOLDER,
     DbOption,
     NamespaceOption,
     RedisOption,
@@ -75,7 +77,7 @@ def crawl(
 
     from fleet_consumer.redis_link import RedisAddress, check_server
     from fleet_consumer.store import Store
-    from scrapy_fleet.cli.local_crawl import LocalCrawl
+    from scrapy_fleet.cli.local_crawl import NOTHING_TO_RESUME, LocalCrawl
     from scrapy_fleet.cli.project import inspect_spider
     from scrapy_fleet.cli.summary import summarise
 
@@ -83,6 +85,11 @@ def crawl(
         if stop != signal.SIGHUP or signal.getsignal(stop) is not signal.SIG_IGN:  # keep nohup
             signal.signal(stop, signal.default_int_handler)
     keys, needs_seeds = inspect_spider(spider, overrides, spider_arguments)
+    has_state = redis or os.environ.get("REDIS_URL") or STATE_FOLDER.is_dir()
+    if needs_seeds and not (sources or has_state):
+        raise FleetError(NOTHING_TO_RESUME)  # An empty ./.fleet would redirect later commands.
+    if sources and _is_bare_word(first := sources[0]):  # as in `scrapy crawl SPIDER`
+        raise FleetError(f"{first} is no URL or file. For a spider, write --spider {first}")
     with ExitStack() as stack:
         seeds = stack.enter_context(read_seeds(sources)) if sources else None
         database = database_url(db, create=True)
@@ -102,6 +109,10 @@ def crawl(
         started = time.monotonic()
         finished = local.run(nodes or default_nodes(), options, ["--history"] if history else [])
         summarise(client, keys, database, finished, time.monotonic() - started, name_db=bool(db))
+
+
+def _is_bare_word(source: str) -> bool:
+    return source.isidentifier() and source != "localhost" and not os.path.exists(source)
 
 
 def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:

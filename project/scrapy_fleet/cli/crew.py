@@ -1,5 +1,6 @@
 """The processes of one `fleet crawl`: it starts them, replaces the killed, and stops them all."""
 
+import fcntl
 import re
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from fleet_consumer.errors import FleetError
 
@@ -22,12 +24,11 @@ class Member:
         self, name: str, arguments: Sequence[str], env: Mapping[str, str], logs: Path
     ) -> None:
         self.name = name
-        self.log = logs / f"{name}.log"
+        self.log, self._log_file = _claim_log(logs, name)
         # -P: a file such as ./redis.py must not stand in for a library.
         self._command = [sys.executable, "-P", "-m", "scrapy_fleet.cli.child", *arguments]
         self._env = env
         self._restarts = 0
-        self.log.write_bytes(b"")
         self.process = self._spawn()
 
     def check(self) -> bool:
@@ -35,7 +36,7 @@ class Member:
         code = self.process.poll()
         if code is not None and code < 0 and self._restarts < MAX_RESTARTS:
             self._restarts += 1
-            self.close()
+            self._reap()
             self.process = self._spawn()
         elif code and code < 0:
             raise FleetError(f"{self.name} keeps being killed by signal {-code} (see {self.log})")
@@ -48,22 +49,25 @@ class Member:
         return found[-1] if found else "unknown"
 
     def close(self) -> None:
+        self._reap()
+        self._log_file.close()
+
+    def _reap(self) -> None:
         self.process.kill()
         self.process.wait()
         if self.process.stdin:
             self.process.stdin.close()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        with self.log.open("ab") as log:
-            # In a session of its own, so that Ctrl-C reaches it once, from here.
-            return subprocess.Popen(
-                self._command,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                env=self._env,
-                start_new_session=True,
-            )
+        # In a session of its own, so that Ctrl-C reaches it once, from here.
+        return subprocess.Popen(
+            self._command,
+            stdin=subprocess.PIPE,
+            stdout=self._log_file,
+            stderr=self._log_file,
+            env=self._env,
+            start_new_session=True,
+        )
 
     def _tail(self) -> str:
         with self.log.open("rb") as log:
@@ -75,6 +79,22 @@ class Member:
         # Twisted's own critical lines only announce a traceback, whose last line says more.
         critical = [line for line in lines if "CRITICAL: " in line and "[twisted]" not in line]
         return _LOG_PREFIX.sub("", (critical or lines or [""])[-1])
+
+
+def _claim_log(logs: Path, name: str) -> tuple[Path, IO[bytes]]:
+    """An emptied log that no other `fleet crawl` in this folder is writing."""
+    number = 1
+    while True:
+        path = logs / (f"{name}.log" if number == 1 else f"{name}.{number}.log")
+        file = path.open("ab")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            number += 1
+        else:
+            file.truncate(0)
+            return path, file
 
 
 def stop_all(members: Sequence[Member]) -> None:

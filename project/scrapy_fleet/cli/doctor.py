@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fleet_consumer.errors import FleetError
-from scrapy_fleet.cli.target import DbOption, RedisOption, database_url, open_redis
+from scrapy_fleet.cli.target import DbOption, RedisOption, filled_database_url, open_redis
 from scrapy_fleet.cli.terminal import console, printable
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "bold red"}
@@ -48,6 +48,6 @@ def doctor(
 
 def optional_database_url(db: str | None) -> str | None:
     try:
-        return database_url(db)
+        return filled_database_url(db)
     except FleetError:
         return None

@@ -11,8 +11,9 @@ from typing import Annotated
 import typer
 
 from scrapy_fleet.cli.consume import TableOption
-from scrapy_fleet.cli.target import DbOption, SpiderArgument, database_url
+from scrapy_fleet.cli.target import DbOption, SpiderArgument, filled_database_url
 from scrapy_fleet.cli.terminal import warn
+from scrapy_fleet.status.words import counted
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days"}
 
@@ -80,14 +81,19 @@ def export(
     # Unwind on SIGTERM too, so that no partial file is left.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     items = read_items(
-        database_url(db), table or spider, only=only, since=since, times=times, history=history
+        filled_database_url(db),
+        table or spider,
+        only=only,
+        since=since,
+        times=times,
+        history=history,
     )
     with closing(items):
         if str(output) == "-":
             write_jsonl(items, sys.stdout.buffer)
             return
         exported = export_items(items, output)
-    print(f"Wrote {exported.items:,} items to {output}.")
+    print(f"Wrote {counted(exported.items, 'item')} to {output}.")
     if exported.cells_too_long_for_excel:
         warn(
             f"{exported.cells_too_long_for_excel:,} cells hold more than {EXCEL_CELL_LIMIT:,} "

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fleet_consumer.errors import FleetError
-from scrapy_fleet.cli.status import open_spider
-from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument
+from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument, open_spider
 from scrapy_fleet.cli.terminal import printable, warn
 from scrapy_fleet.status.words import counted
 
@@ -29,7 +28,7 @@ IdsArgument = Annotated[
 ]
 CauseOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="TEXT", help="Only causes that start with this. May be repeated."),
+    typer.Option(metavar="TEXT", help="Only causes that contain this. May be repeated."),
 ]
 UrlOption = Annotated[str, typer.Option(metavar="TEXT", help="Only URLs that contain this.")]
 

@@ -6,8 +6,13 @@ from typing import Annotated, Any
 import typer
 
 from scrapy_fleet.cli.pause import HostArgument, warn_if_unmet
-from scrapy_fleet.cli.status import open_spider, warn_if_unknown
-from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument
+from scrapy_fleet.cli.target import (
+    NamespaceOption,
+    RedisOption,
+    SpiderArgument,
+    open_spider,
+    warn_if_unknown,
+)
 from scrapy_fleet.cli.terminal import printable
 from scrapy_fleet.status.words import counted
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from redis import Redis, RedisError
 
-from fleet_consumer.buffer import ItemBuffer
 from fleet_consumer.errors import FleetError
 from fleet_consumer.redis_link import is_outage
 from fleet_consumer.rows import count_rows, describe_table
@@ -23,8 +22,12 @@ from scrapy_fleet.frontier.control import Control, current_run
 from scrapy_fleet.frontier.keys import SPIDERS, Keys
 from scrapy_fleet.frontier.snapshot import Snapshot, read_snapshot
 from scrapy_fleet.seeds.load import SeedList
+from scrapy_fleet.status.model import read_status
 
 POLL = 0.2
+NOTHING_TO_RESUME = (
+    "there is no crawl to resume. Give a URL or a seed file, as in: fleet crawl https://example.com"
+)
 
 
 @dataclass
@@ -33,6 +36,7 @@ class LocalCrawl:
     keys: Keys
     redis_url: str
     database: str
+    _pushed_count: int = 0  # the seeds with which this command began a run
 
     def prepare(self, seeds: SeedList | None, *, needs_seeds: bool) -> None:
         """Resumes an unfinished run, or else starts the next, and pushes the seeds once."""
@@ -40,10 +44,9 @@ class LocalCrawl:
         before = read_snapshot(client, keys)
         resuming = self._is_unfinished(before)
         if needs_seeds and not (resuming or seeds or before.seeds):
-            raise FleetError(
-                "there is no crawl to resume. Give a URL or a seed file, as in: "
-                "fleet crawl https://example.com"
-            )
+            raise FleetError(NOTHING_TO_RESUME)
+        if resuming:
+            self._check_same_table()
         client.hset(SPIDERS, keys.name, keys.to_json())
         if resuming:
             warn(f"Resuming run {max(before.run, 1)}, with {before.done:,} pages done")
@@ -61,6 +64,7 @@ class LocalCrawl:
                     f"stop and run: fleet restart {keys.spider} --force"
                 )
             else:
+                self._pushed_count = seeds.count
                 warn(f"Crawling from {describe(seeds)}")
 
     def run(
@@ -87,6 +91,10 @@ class LocalCrawl:
         except KeyboardInterrupt:
             warn("Stopping; Ctrl-C again stops at once. The same command resumes the crawl")
             raise
+        except FleetError:
+            stop_all(crew[1:])
+            self._take_back_seeds()
+            raise
         finally:
             try:
                 stop_all(crew[1:])
@@ -112,6 +120,28 @@ class LocalCrawl:
     def _table(self) -> str:
         return describe_table(self.database, self.keys.spider)
 
+    def _last_table(self) -> str:
+        stored = self.client.get(self.keys.own("table"))
+        return stored.decode() if isinstance(stored, bytes) else self._table
+
+    def _check_same_table(self) -> None:
+        earlier = self._last_table()
+        if earlier == self._table:
+            return
+        if read_status(self.client, self.keys).live_consumers:
+            raise FleetError(
+                f"{self.keys.name} is being crawled into {earlier}, and a second database would "
+                "get only part of its items. Give the same --db, or use another --namespace"
+            )
+        warn(f"Warning: the items that this run has stored so far are in {earlier}")
+
+    def _take_back_seeds(self) -> None:
+        """Else the seeds of a command that could not start would join the next one's crawl."""
+        crawl = read_snapshot(self.client, self.keys)
+        begun = crawl.done or crawl.failed or crawl.pending + crawl.in_flight > crawl.seeds
+        if crawl.seeds and crawl.seeds == self._pushed_count and not begun:
+            self.client.delete(self.keys.seeds, self._pushed)
+
     def _is_unfinished(self, crawl: Snapshot) -> bool:
         if crawl.state == "idle":
             return False
@@ -123,29 +153,27 @@ class LocalCrawl:
 
     def _rows_match_memos(self) -> bool:
         """A 304 can only keep a row that is there."""
-        same_table = self.client.get(self.keys.own("table")) in (None, self._table.encode())
+        same_table = self._last_table() == self._table
         memos = self.client.hlen(self.keys.own("memos"))
         return same_table and count_rows(self.database, self.keys.spider) >= memos
 
     def _watch(self, consumer: Member, nodes: list[Member]) -> Snapshot:
-        buffer = ItemBuffer(self.client, self.keys.items)
-        crawl, unstored = read_snapshot(self.client, self.keys), 0
+        status = read_status(self.client, self.keys)
         with CrawlProgress() as progress:
             while True:
                 if not consumer.check():
                     raise FleetError(f"the consumer was stopped (see {consumer.log})")
                 running = [node for node in nodes if node.check()]
                 try:
-                    crawl, unstored = read_snapshot(self.client, self.keys), buffer.backlog()
-                    errors = [one["last_error"] for one in buffer.consumers() if _waits(one)]
+                    status = read_status(self.client, self.keys)
                 except RedisError as error:
                     if not is_outage(error):
                         raise
-                    progress.show(crawl, unstored, "Waiting for Redis")
+                    progress.show(status, "Waiting for Redis")
                 else:
-                    progress.show(crawl, unstored, f"Waiting: {errors[0]}" if errors else "")
-                    if not running and not unstored:
-                        return crawl
+                    progress.show(status)
+                    if not running and not status.buffered_items:
+                        return status.crawl
                 time.sleep(POLL)
 
 
@@ -154,7 +182,3 @@ def _digest(seeds: SeedList) -> str:
     for seed in seeds:
         digest.update(seed + b"\n")
     return digest.hexdigest()
-
-
-def _waits(consumer: dict[str, object]) -> bool:
-    return consumer["state"] == "waiting for the database"

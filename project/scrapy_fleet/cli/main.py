@@ -76,7 +76,8 @@ def main() -> NoReturn:
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         hint = f" See '{context.command_path} --help'." if context else ""
-        _fail(error.format_message().rstrip(".") + "." + hint, error.exit_code)
+        message = error.format_message()
+        _fail(message + "." * (not message.endswith((".", "?"))) + hint, error.exit_code)
     except FleetError as error:
         _fail(str(error))
     except OSError as error:

@@ -4,8 +4,13 @@ from typing import Annotated
 
 import typer
 
-from scrapy_fleet.cli.status import open_spider, warn_if_unknown
-from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument
+from scrapy_fleet.cli.target import (
+    NamespaceOption,
+    RedisOption,
+    SpiderArgument,
+    open_spider,
+    warn_if_unknown,
+)
 from scrapy_fleet.cli.terminal import printable, warn
 
 HostArgument = Annotated[

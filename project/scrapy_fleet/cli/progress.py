@@ -10,10 +10,14 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from scrapy_fleet.cli.terminal import console, printable, warn
-from scrapy_fleet.frontier.snapshot import Snapshot
+from scrapy_fleet.status.bottleneck import find_bottleneck
+from scrapy_fleet.status.model import Status
+from scrapy_fleet.status.words import counted
 
 PLAIN_INTERVAL = 5
 RATE_SAMPLES = 20
+# The command starts its own nodes and consumer, so advice on those does not apply.
+_WORTH_TELLING = ("paused", "host_paused", "redis_memory", "host_limit", "rate_limit", "retries")
 
 
 class CrawlProgress:
@@ -22,6 +26,7 @@ class CrawlProgress:
         self._live = Live(console=screen, transient=True) if screen.is_terminal else None
         self._samples: deque[tuple[float, int]] = deque(maxlen=RATE_SAMPLES)
         self._printed_at = time.monotonic()
+        self._printed_line = self._printed_note = ""
 
     def __enter__(self) -> Self:
         if self._live:
@@ -32,29 +37,40 @@ class CrawlProgress:
         if self._live:
             self._live.stop()
 
-    def show(self, crawl: Snapshot, unstored: int, note: str = "") -> None:
-        now = time.monotonic()
+    def show(self, status: Status, note: str = "") -> None:
+        crawl, left, now = status.crawl, status.left, time.monotonic()
         self._samples.append((now, crawl.done))
         then, done_then = self._samples[0]
         rate = (crawl.done - done_then) / (now - then) if now > then else 0
-        left = crawl.pending + crawl.in_flight
         line = (
-            f"{crawl.done:,} pages, {rate:,.0f} a second, {left:,} to go, {crawl.failed:,} failed; "
-            f"{crawl.items:,} items, {unstored:,} to store"
+            f"{counted(crawl.done, 'page')}, {rate:,.0f} a second, {left:,} to go, "
+            f"{crawl.failed:,} failed; {counted(crawl.items, 'item')}, "
+            f"{status.buffered_items:,} to store"
         )
-        note = printable(note or _obstacle(crawl))
+        note = printable(note or _obstacle(status))
         if self._live:
             bar = ProgressBar(total=max(1, crawl.done + left), completed=crawl.done, width=60)
             self._live.update(Group(bar, Text(f"\n{line}"), Text(note, style="yellow")))
         elif now - self._printed_at >= PLAIN_INTERVAL:
             self._printed_at = now
-            warn(f"{line}. {note}".strip())
+            if note and note != self._printed_note:
+                warn(f"{line}. {note}")
+            elif line != self._printed_line:
+                warn(f"{line}.")
+            self._printed_line, self._printed_note = line, note
 
 
-def _obstacle(crawl: Snapshot) -> str:
+def _obstacle(status: Status) -> str:
+    crawl = status.crawl
+    for consumer in status.live_consumers:
+        if consumer["state"] == "waiting for the database":
+            return f"Waiting: {consumer['last_error']}"
     for node in crawl.live_nodes:
         if note := node.get("note"):
             return f"Waiting: {note}"
+    if (bottleneck := find_bottleneck(status)).kind in _WORTH_TELLING:
+        return bottleneck.text
     for host in crawl.troubled_hosts:
-        return f"Backing off from {host['host']}: {host['trouble'] or host['state']}"
+        if host["state"] != "paused":
+            return f"Backing off from {host['host']}: {host['trouble'] or host['state']}"
     return "" if crawl.live_nodes or crawl.state == "finished" else "Starting the nodes"

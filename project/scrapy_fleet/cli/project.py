@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from scrapy.settings import Settings
+from scrapy.settings import Settings, default_settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.project import get_project_settings, inside_project
 
@@ -42,6 +42,17 @@ def project_settings(spider: str) -> Settings:
     raise FleetError(f"there is no spider {spider!r}. Known: {', '.join(sorted(set(known)))}")
 
 
+def _override(settings: Settings, name: str, value: str) -> None:
+    """Scrapy's own errors would not name the setting."""
+    is_number = type(getattr(default_settings, name, None)) in (int, float)
+    try:
+        if is_number:
+            float(value)
+        settings.set(name, value, "cmdline")
+    except (ValueError, TypeError, AttributeError):
+        raise FleetError(f"{name} must be {'a number' if is_number else 'a JSON object'}") from None
+
+
 def inspect_spider(
     spider: str, overrides: Mapping[str, str], arguments: Mapping[str, str]
 ) -> SpiderFacts:
@@ -49,7 +60,8 @@ def inspect_spider(
     settings = project_settings(spider)
     if chosen is None:  # A node that inherited it would not look for the project's folder.
         del os.environ[_MODULE_VARIABLE]
-    settings.setdict(dict(overrides), "cmdline")
+    for name, value in overrides.items():
+        _override(settings, name, value)
     kind = get_spider_loader(settings).load(spider)
     kind.update_settings(settings)
     built_in = kind.__module__.startswith("scrapy_fleet.")

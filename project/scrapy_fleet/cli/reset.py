@@ -5,8 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fleet_consumer.errors import FleetError
-from scrapy_fleet.cli.status import open_spider, warn_if_unknown
-from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument
+from scrapy_fleet.cli.target import (
+    NamespaceOption,
+    RedisOption,
+    SpiderArgument,
+    open_spider,
+    warn_if_unknown,
+)
 from scrapy_fleet.cli.terminal import printable
 from scrapy_fleet.status.words import counted, size
 

@@ -4,8 +4,13 @@ from typing import Annotated
 
 import typer
 
-from scrapy_fleet.cli.status import open_spider, warn_if_unknown
-from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument
+from scrapy_fleet.cli.target import (
+    NamespaceOption,
+    RedisOption,
+    SpiderArgument,
+    open_spider,
+    warn_if_unknown,
+)
 from scrapy_fleet.cli.terminal import printable, warn
 from scrapy_fleet.status.words import counted
 
@@ -44,4 +49,4 @@ def restart(
         note = f", and dropped {counted(dropped, 'request')}" if dropped else ""
         print(printable(f"Started run {run} of {keys.name}{note}."))
     if before.paused:
-        warn("It is still paused; `fleet resume` continues it.")
+        warn(f"It is still paused; `fleet resume {spider}` continues it.")

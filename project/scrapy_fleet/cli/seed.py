@@ -9,8 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fleet_consumer.errors import FleetError
-from scrapy_fleet.cli.target import NamespaceOption, RedisOption, SpiderArgument, open_redis
+from scrapy_fleet.cli.target import (
+    NamespaceOption,
+    RedisOption,
+    SpiderArgument,
+    open_redis,
+    warn_if_unknown,
+)
 from scrapy_fleet.cli.terminal import console, printable, warn
+from scrapy_fleet.status.words import counted
 
 if TYPE_CHECKING:
     from redis import Redis
@@ -60,11 +67,13 @@ def seed(
             warn(f"Checked {describe(seeds)}")
             return
         from fleet_consumer.redis_link import check_server
-        from scrapy_fleet.frontier.keys import Keys
+        from scrapy_fleet.frontier.keys import SPIDERS, Keys
 
         with open_redis(redis) as address, address.connect() as client:
             check_server(client)
             keys = Keys.load(client, spider, namespace)
+            if client.hlen(SPIDERS):  # On a new Redis, seeds often come before the first node.
+                warn_if_unknown(client, keys)
             push_seeds(seeds, client, keys)
         print(printable(f"Pushed {describe(seeds)} to {keys.seeds} on {address}"))
 
@@ -97,10 +106,6 @@ def push_seeds(seeds: "SeedList", client: "Redis", keys: "Keys") -> None:
 
 def describe(seeds: "SeedList") -> str:
     """Such as "48 seeds (1 repeat dropped, 2 bad lines skipped)"."""
-
-    def counted(number: int, noun: str) -> str:
-        return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
     left_out = [f"{counted(seeds.repeats, 'repeat')} dropped"] if seeds.repeats else []
     left_out += [f"{counted(seeds.bad, 'bad line')} skipped"] if seeds.bad else []
     return counted(seeds.count, "seed") + (f" ({', '.join(left_out)})" if left_out else "")

@@ -4,20 +4,18 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fleet_consumer.errors import redact
-from scrapy_fleet.cli.target import NamespaceOption, RedisOption, open_redis
+from scrapy_fleet.cli.target import NamespaceOption, RedisOption, open_redis, warn_if_unknown
 from scrapy_fleet.cli.terminal import console, printable, warn
 
 if TYPE_CHECKING:
-    from redis import Redis
     from rich.console import RenderableType
 
-    from scrapy_fleet.frontier.keys import Keys
     from scrapy_fleet.status.report import Report
 
 NO_SPIDERS = "No spider has run on this Redis, and it holds no seeds."
@@ -73,22 +71,6 @@ def status(
                     show(reports)
             else:
                 _watch_live(read, interval)
-
-
-@contextmanager
-def open_spider(spider: str, redis: str | None, namespace: str) -> Iterator[tuple["Redis", "Keys"]]:
-    from scrapy_fleet.frontier.keys import Keys
-
-    with open_redis(redis) as address, address.connect() as client:
-        yield client, Keys.load(client, spider, namespace)
-
-
-def warn_if_unknown(client: "Redis", keys: "Keys") -> None:
-    """Only a warning, since a spider can be watched and steered before its first node starts."""
-    from scrapy_fleet.status.spiders import describe_unknown
-
-    if unknown := describe_unknown(client, keys):
-        warn(f"Warning: {unknown}.")
 
 
 def _poll(

@@ -11,14 +11,29 @@ import typer
 
 from fleet_consumer.errors import FleetError
 from scrapy_fleet.cli.private_redis import private_redis
+from scrapy_fleet.cli.terminal import warn
 
 if TYPE_CHECKING:
+    from redis import Redis
+
     from fleet_consumer.redis_link import RedisAddress
+    from scrapy_fleet.frontier.keys import Keys
 
 STATE_FOLDER = Path(".fleet")
 DEFAULT_REDIS_URL = "redis://localhost:6379"
+_SEED_FILE_ENDINGS = (".txt", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".xml", ".gz")
 
-SpiderArgument = Annotated[str, typer.Argument(metavar="SPIDER", help="The spider's name.")]
+
+def _spider_name(name: str) -> str:
+    """Whoever leaves out the spider would else push seeds for one named after the first seed."""
+    if "/" in name or name.lower().endswith(_SEED_FILE_ENDINGS) or not name.strip():
+        raise typer.BadParameter("a spider's name, such as site, comes first")
+    return name
+
+
+SpiderArgument = Annotated[
+    str, typer.Argument(metavar="SPIDER", help="The spider's name.", callback=_spider_name)
+]
 RedisOption = Annotated[
     str | None,
     typer.Option(
@@ -76,6 +91,22 @@ def open_redis(url: str | None, *, create: bool = False) -> Iterator["RedisAddre
         yield RedisAddress(chosen)
 
 
+@contextmanager
+def open_spider(spider: str, redis: str | None, namespace: str) -> Iterator[tuple["Redis", "Keys"]]:
+    from scrapy_fleet.frontier.keys import Keys
+
+    with open_redis(redis) as address, address.connect() as client:
+        yield client, Keys.load(client, spider, namespace)
+
+
+def warn_if_unknown(client: "Redis", keys: "Keys") -> None:
+    """Only a warning, since a spider can be watched and steered before its first node starts."""
+    from scrapy_fleet.status.spiders import describe_unknown
+
+    if unknown := describe_unknown(client, keys):
+        warn(f"Warning: {unknown}.")
+
+
 def database_url(url: str | None, *, create: bool = False) -> str:
     """The given database, else DATABASE_URL, else the SQLite file of ./.fleet."""
     if url := url or os.environ.get("DATABASE_URL"):
@@ -86,3 +117,11 @@ def database_url(url: str | None, *, create: bool = False) -> str:
             "such as mysql://user:password@host/name or sqlite:///items.db"
         )
     return "sqlite:///" + quote(str(state_folder() / "items.db"))
+
+
+def filled_database_url(url: str | None) -> str:
+    """Like `database_url`, for a command that only reads."""
+    named = url or os.environ.get("DATABASE_URL")
+    if not named and STATE_FOLDER.is_dir() and not (STATE_FOLDER / "items.db").exists():
+        raise FleetError("./.fleet holds no items: name the database with --db or DATABASE_URL")
+    return database_url(url)

@@ -40,7 +40,7 @@ class Choice:
         return (
             (not self.ids or failure["id"] in self.ids)
             # "HTTP 5" means every server error, and "callback error" every exception.
-            and (not self.causes or any(cause.startswith(c.casefold()) for c in self.causes))
+            and (not self.causes or any(c.casefold() in cause for c in self.causes))
             and self.url_part in failure["url"]
         )
 
