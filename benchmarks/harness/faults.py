@@ -13,11 +13,16 @@ NODE_TIMEOUT = 4
 MOST_AOF_BYTES_CUT = 64 * 1024
 
 
+def _is_rewritten(client):
+    info = client.info("persistence")
+    return info["aof_rewrites"] and not info["aof_rewrite_in_progress"]
+
+
 class System:
     def __init__(self, fleet, redis, database, nodes, settings):
         self.fleet, self._redis, self._database, self._settings = fleet, redis, database, settings
         self.database_url = database.new_database()
-        self.consumers = []
+        self.consumers, self._crashes = [], 0
         self._start_consumer()
         self.nodes = fleet.start(nodes, **settings)
 
@@ -43,8 +48,13 @@ class System:
         self.nodes[index].send_signal(signal.SIGCONT)
 
     def crash_redis(self, random):
+        # The guarantee does not cover a second crash before the file has been rewritten.
+        with self._redis.client() as client:
+            wait_until(lambda: not self._crashes or _is_rewritten(client), 60, "the AOF's rewrite")
+        self._crashes += 1
         self._redis.kill()
-        aof = next(self._redis.directory.glob("appendonlydir/*.incr.aof"))
+        manifest = self._redis.directory / "appendonlydir/appendonly.aof.manifest"
+        aof = manifest.with_name(manifest.read_text().splitlines()[-1].split()[1])
         size = aof.stat().st_size
         # A seed inside the lost tail would be gone, which the guarantee says.
         with aof.open("r+b") as file:

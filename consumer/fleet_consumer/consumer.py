@@ -15,7 +15,7 @@ import redis
 from fleet_consumer.buffer import ItemBuffer
 from fleet_consumer.database import Conflict, DatabaseAway
 from fleet_consumer.errors import redact
-from fleet_consumer.redis_link import is_outage
+from fleet_consumer.redis_link import is_outage, rewrite_aof_after_restart
 from fleet_consumer.store import Store
 
 logger = logging.getLogger(__name__)
@@ -52,6 +52,7 @@ class Consumer:
         self._store = store
         self._batch_size = batch_size
         self._flush_seconds = flush_seconds
+        self._started = time.monotonic()
         self._stopping = False
         self._state = "idle"
         self._waiting_for: str | None = None
@@ -131,6 +132,7 @@ class Consumer:
         if self._waiting_for == what:
             self._waiting_for = self._last_error = None
             logger.info("Carrying on: %s is back", what)
+            rewrite_aof_after_restart(self._client, time.monotonic() - self._started)
 
     def _note_refusal(self, reason: str) -> None:
         if reason not in self._reasons_logged and len(self._reasons_logged) < _REASONS_LOGGED:

@@ -1,6 +1,7 @@
 """How every part of the fleet reaches Redis, and which failures are worth waiting out."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -128,6 +129,19 @@ def check_server(client: redis.Redis) -> None:
             f"Redis evicts keys (maxmemory-policy {policy}), which would lose pages and items: "
             "set maxmemory-policy noeviction"
         )
+
+
+def rewrite_aof_after_restart(client: redis.Redis, data_age: float) -> None:
+    """Have a server that restarted in the last `data_age` seconds rewrite its append-only file.
+
+    When the file was cut off inside a script's writes, Redis loads it correctly but leaves the
+    first half of those writes in it. The restart after that would apply them, and lose data.
+    """
+    with suppress(exceptions.RedisError):  # Forbidden, begun by another, or away again.
+        info: Any = client.info()
+        restarted = info["uptime_in_seconds"] + 1 < data_age
+        if restarted and info.get("aof_enabled") and not info.get("aof_rewrites"):
+            client.bgrewriteaof()
 
 
 def _refusal(error: exceptions.RedisError) -> str:
