@@ -1,10 +1,13 @@
+import json
 import time
 
 import pytest
 
 from fleet_consumer.redis_link import is_outage
+from tests.support.fleet import WALKER, Fleet
 from tests.support.relay import Relay
 from tests.support.servers import RedisServer, SentinelGroup, wait_until
+from tests.support.site import Site, page
 
 AOF = ("--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", "0")
 
@@ -17,20 +20,27 @@ def test_a_restart_that_loses_the_end_of_the_aof(start_trial, tmp_path, mysql_ur
     server = start_trial.enter(RedisServer(tmp_path / "redis", *AOF, password="r3dis-secret"))
     trial = start_trial(server.url, mysql_url)
     aof = next(server.directory.glob("appendonlydir/*.incr.aof"))
-    kept = aof.stat().st_size
+    written = aof.read_bytes()
+    # Cut in the middle of a script's writes: after it has taken requests, before it leases them.
+    kept = written.index(b"HSET", written.rindex(b"ZREMRANGEBYRANK"))
     trial.allow(200)
     wait_until(lambda: trial.buffer.stored() >= 300, 60, "more rows")
     done = trial.fleet.snapshot().done
     server.kill()
     with aof.open("r+b") as file:
-        file.truncate(kept + 11)  # in the middle of a command
+        file.truncate(kept)
     wait_until(lambda: said(trial.nodes, "is away") == [1, 1], 20, "the nodes to notice")
     server.start()
     trial.fleet.client.connection_pool.disconnect()
     assert trial.fleet.snapshot().done < done - 100
     wait_until(lambda: said(trial.nodes, "joined run 1") == [2, 2], 20, "the nodes to see the gap")
-    trial.assert_nothing_lost()
     assert said(trial.nodes, "is away") == [1, 1]
+    # Redis has left the first half of those writes in the file, for its next start to apply.
+    wait_until(lambda: not aof.exists(), 20, "the file to be rewritten")
+    server.kill()
+    server.start()
+    trial.fleet.client.connection_pool.disconnect()
+    trial.assert_nothing_lost()
     assert said([*trial.nodes, trial.consumer], "r3dis-secret") == [0, 0, 0]
 
 
@@ -90,12 +100,59 @@ def test_a_sentinel_failover_to_a_replica_that_is_behind(start_trial, tmp_path, 
     trial.assert_nothing_lost()
 
 
-def test_a_deleted_filter_is_reported_and_a_flush_stops_the_nodes(start_trial, redis_url):
+def test_deleted_keys_are_reported_and_a_flush_stops_the_nodes(start_trial, redis_url):
     trial = start_trial(redis_url)
     client = trial.fleet.client
     client.delete(next(client.scan_iter("walker:*:bloom:*")))
     wait_until(lambda: said(trial.nodes, "were deleted from Redis") == [1, 1], 30, "the report")
     assert trial.fleet.snapshot().filter["losses"] == 1
+    assert said(trial.nodes, "requests were deleted") == [0, 0]
+    assert client.delete("walker:requests")
+    wait_until(lambda: said(trial.nodes, "requests were deleted") == [1, 1], 30, "the report")
     client.flushdb()
     assert [node.wait(60) for node in trial.nodes] == [1, 1]
     assert all(said(trial.nodes, "has vanished from Redis"))
+
+
+def test_seeds_taken_in_another_order_after_a_rollback_keep_their_item_ids(tmp_path, redis_url):
+    def ids():
+        entries = map(json.loads, client.lrange(fleet.keys.items, 0, -1))
+        return {(entry["url"], entry["_fleet"]["id"]) for entry in entries}
+
+    with (
+        Site(lambda visit: page("")) as site,
+        Fleet(tmp_path, redis_url, "walker", WALKER) as fleet,
+    ):
+        client = fleet.client
+        fleet.start()
+        fleet.control.pause()
+        fleet.seed(f"{site.url}/a", f"{site.url}/b")
+        saved = {key: client.dump(key) for key in client.scan_iter()}
+        fleet.control.resume()
+        fleet.wait_finished()
+        stored_before = ids()
+        with client.pipeline() as rollback:
+            rollback.flushall()
+            for key, value in saved.items():
+                rollback.restore(key, 0, value)
+            rollback.lpush("walker:start_urls", f"{site.url}/c", f"{site.url}/c").execute()
+        fleet.control.resume()
+        fleet.wait_finished()
+        assert sorted(url[-1] for url, _ in stored_before | ids()) == ["a", "b", "c", "c"]
+
+
+def test_a_failover_behind_one_address_that_leaves_the_old_master_up(tmp_path):
+    with (
+        RedisServer(tmp_path / "old", "--repl-diskless-sync-delay", "0") as old,
+        RedisServer(tmp_path / "new", "--replicaof", "127.0.0.1", old.port) as new,
+        Relay(old.port) as relay,
+        Site(lambda visit: page("")) as site,
+        Fleet(tmp_path, f"redis://127.0.0.1:{relay.port}", "walker", WALKER) as fleet,
+    ):
+        fleet.start()
+        wait_until(lambda: new.client().exists("crawler:stats"), 30, "the replica")
+        new.client().replicaof("NO", "ONE")
+        relay.target = ("127.0.0.1", new.port)
+        old.client().replicaof("127.0.0.1", new.port)
+        new.client().lpush("walker:start_urls", f"{site.url}/")
+        wait_until(lambda: new.client().llen("walker:items"), 15, "the node to move over")

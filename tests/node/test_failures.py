@@ -39,6 +39,7 @@ class Troubled(scrapy.Spider):
         yield follow("http://127.0.0.2/offsite")
         yield follow("/missing", self.item, meta={"page": 3, "api_key": "hush"})
         yield follow("/handled", self.item, errback=self.handle)
+        yield follow("/flaky", self.item, errback=self.again)
         for name in "fine", "pipeline", "dropped", "ignored", "large", "bomb", "error":
             yield follow(f"/{name}", self.item)
         for name in "raises", "cancels", "hangs", "endless", "deep":
@@ -49,6 +50,9 @@ class Troubled(scrapy.Spider):
 
     def handle(self, failure):
         yield {"path": "/handled"}
+
+    def again(self, failure):
+        yield failure.request  # Scrapy lets this past the filter, since it was a retry
 
     def raises(self, response):
         yield {"path": "/raises"}
@@ -90,10 +94,12 @@ BROKEN = {
 
 
 def test_every_request_given_up_is_listed_and_can_be_retried(tmp_path, redis_url):
-    with (
-        Site(lambda visit: BROKEN.get(visit.path, page("fine"))) as site,
-        Fleet(tmp_path, redis_url, "troubled", TROUBLED, SETTINGS) as fleet,
-    ):
+    def serve(visit):
+        if visit.path == "/flaky" and site.counts()["/flaky"] <= 2:
+            return Reply(status=500)
+        return BROKEN.get(visit.path, page("fine"))
+
+    with Site(serve) as site, Fleet(tmp_path, redis_url, "troubled", TROUBLED, SETTINGS) as fleet:
         fleet.crawl(f"{site.url}/")
         failed = {record["url"].removeprefix(site.url): record for record in fleet.failed()}
         assert {path: record["cause"] for path, record in failed.items()} == {
@@ -112,7 +118,8 @@ def test_every_request_given_up_is_listed_and_can_be_retried(tmp_path, redis_url
             "/endless": "too much output",
             "/deep": "item refused",
         }
-        assert sorted(item["path"] for item in fleet.items()) == ["/fine", "/handled", "/raises"]
+        paths = sorted(item["path"] for item in fleet.items())
+        assert paths == ["/fine", "/flaky", "/handled", "/raises"]
         assert "not a method of the spider" in failed["/lambda"]["detail"]
         assert "meta['row'] holds a Selector" in failed["/selector"]["detail"]
         missing = failed["/missing"]

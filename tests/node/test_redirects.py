@@ -42,6 +42,9 @@ class Maze:
             "/gate": redirect("/gate/end2" if "end2" in cookies else "/gate/end1"),
             "/gate/end1": page("1"),
             "/gate/end2": page("2"),
+            **self._toll("/toll", cookies),
+            **self._toll("/seeded", cookies),
+            **self._toll("/twice", cookies, hops=2),
             "/refresh/old": Reply('<meta http-equiv="refresh" content="0; url=/refresh/new">'),
             "/refresh/new": page("new"),
             "/loop/a": redirect("/loop/b"),
@@ -50,11 +53,22 @@ class Maze:
         }
         return page("home", *ENTRANCES) if visit.path == "/" else pages.get(visit.path)
 
+    def _toll(self, area, cookies, hops=1):
+        """Each page sends its first visitor through one gate, which sends them back."""
+        gate, back = f"{area}/gate", "2" if "back=2" in cookies else "1"
+        pages = {gate: redirect(gate if self._tries[gate] < hops else f"{area}/{back}")}
+        for name in "12":
+            away = redirect(gate, Set_Cookie=f"back={name}; Path={area}")
+            path = f"{area}/{name}"
+            pages[path] = away if self._tries[path] == 1 else page(name, f"{area}/2")
+        return pages
+
 
 ENTRANCES = [
     *("/two/a", "/two/b", "/linked/old", "/linked/new", "/later/old", "/later/list", "/self"),
     *("/detour", "/retry/old", "/retry/new", "/flaky/old", "/order?b=2&a=1", "/gate/1"),
     *("/gate/list", "/refresh/old", "/refresh/new", "/loop/a", "/scheme"),
+    *("/toll/1", "/twice/1"),
 ]
 
 
@@ -66,7 +80,7 @@ def outcome(tmp_path_factory):
         Site(Maze()) as site,
         Fleet(directory, server.url, "walker", WALKER) as fleet,
     ):
-        fleet.crawl(f"{site.url}/", nodes=2)
+        fleet.crawl(f"{site.url}/", f"{site.url}/seeded/1", nodes=2)
         parsed = Counter(item["url"].removeprefix(site.url) for item in fleet.items())
         return parsed, {one["url"].removeprefix(site.url): one["cause"] for one in fleet.failed()}
 
@@ -87,6 +101,12 @@ def test_each_page_is_parsed_once(outcome):
         "/gate/end1": 1,  # two pages that lead through one address to different ends
         "/gate/end2": 1,
         "/refresh/new": 1,
+        "/toll/1": 1,  # two pages that one gate sends back to themselves
+        "/toll/2": 1,
+        "/seeded/1": 1,  # the same, when a seed met the gate first
+        "/seeded/2": 1,
+        "/twice/1": 1,  # the same, when the gate first redirects to itself
+        "/twice/2": 1,
     }
 
 

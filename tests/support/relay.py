@@ -9,7 +9,7 @@ class Relay:
     def __init__(self, port):
         self.lost = 0
         self._to_lose, self._mark = 0, b""
-        self._target = ("127.0.0.1", port)
+        self.target = ("127.0.0.1", port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
 
@@ -29,7 +29,7 @@ class Relay:
         with suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server = socket.create_connection(self._target)
+                server = socket.create_connection(self.target)
                 for ends in (client, server, False), (server, client, True):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._carry, args=ends, daemon=True).start()

@@ -4,10 +4,15 @@ A page's requests and items come before its ack, and Redis applies the log in or
 acked page has lost nothing. `lua/lib/log.lua` applies these records:
 
     request          entry, digest?            queue it, unless seen or over a page cap
-    seed             entry, digest             queue it, and count it as seen
+    seed             entry, digest, once, repeat id
+                                               queue it, and count it as seen; if the digest
+                                               `once` is known, under the repeat id
+    start_request    entry, once, once in this start(), repeat id
+                                               queue it, unless an earlier start() has
     converted        entry                     a scrapy-redis entry, now with a header
     redirect         entry, digest, source digest, permanent
-    forced_redirect  entry, digest, mark       a hop that must be followed
+    forced_redirect  the same, or entry alone  a hop that must be followed
+    landed           digest                    a URL that has redirected was then parsed
     retry            entry, delay
     item             bytes
     fail             id, cause, record, what to queue on a retry

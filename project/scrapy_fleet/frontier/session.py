@@ -13,7 +13,12 @@ from typing import TYPE_CHECKING, Any
 from redis.exceptions import OutOfMemoryError, RedisError
 
 from fleet_consumer.errors import FleetError, redact
-from fleet_consumer.redis_link import RedisAddress, check_server, is_outage
+from fleet_consumer.redis_link import (
+    RedisAddress,
+    check_server,
+    is_outage,
+    rewrite_aof_after_restart,
+)
 from scrapy_fleet.frontier.bloom import MAX_LAYERS
 from scrapy_fleet.frontier.control import free_old_runs, refuse_newer_format
 from scrapy_fleet.frontier.scripts import pack, pack_sync, source, unpack
@@ -90,6 +95,7 @@ class Session:
         self.incarnation, self._sequence, self._created = call["node"], 0, reply["created"]
         self._set_clock(reply)
         self._explain(reply)
+        await self._mend_aof()
         if reply["new_run"] and reply["run"] > 1:
             await self._persist(
                 lambda: asyncio.to_thread(self._on_own_connection, free_old_runs, self.keys)
@@ -126,6 +132,11 @@ class Session:
                     self.policy.old_filter_key,
                 )
                 return
+
+    async def _mend_aof(self) -> None:
+        if self._created is not None:
+            age = self.now() / 1e6 - self._created / 1e3
+            await asyncio.to_thread(self._on_own_connection, rewrite_aof_after_restart, age)
 
     def _on_own_connection(self, action: Callable[..., object], *args: object) -> None:
         with self.address.connect() as client:
@@ -164,11 +175,14 @@ class Session:
                 if self.away_since is None:
                     self.away_since = time.monotonic()
                     logger.warning("Redis at %s is away (%s). Waiting for it", self.address, cause)
+                # A demoted master keeps its connections, while the address leads to the new one.
+                await self.redis.connection_pool.disconnect(inuse_connections=False)
                 await asyncio.sleep(RECONNECT_INTERVAL)
             else:
                 if self.away_since is not None:
                     logger.warning("Redis is back after %.1f s", time.monotonic() - self.away_since)
                     self.away_since = None
+                    await self._mend_aof()
                 return result
 
     def _set_clock(self, reply: dict[str, Any]) -> None:

@@ -70,11 +70,13 @@ def failure_record(cause: str, detail: str, fields: Mapping[str, Any], now: int)
     """`fields` is a request as a dict, as far as it is known."""
     referrer = dict(fields.get("headers") or {}).get(b"Referer") or b""
     referrer = referrer[0] if isinstance(referrer, list) else referrer
+    if isinstance(referrer, bytes):
+        referrer = referrer.decode(errors="replace")
     record = {
         "cause": cause,
         "detail": _text(detail),
         "url": _text(fields.get("url", "")),
-        "referrer": _text(referrer.decode(errors="replace")),
+        "referrer": _text(referrer),
         "callback": _text(fields.get("callback") or "parse"),
         "meta": _shown(fields.get("meta") or {}, levels=3),
         "at": datetime.fromtimestamp(now / 1e6, UTC).isoformat(timespec="seconds"),

@@ -148,7 +148,7 @@ class Intake:
         codec, fields = self._outbox.codec, {}
         try:
             fields = codec.fields(page.held[1:])
-            self._outbox.add_converted(codec.build(fields), page.serial)
+            self._outbox.add_converted(codec.build(fields), page)
         except Exception as error:
             cause = error.cause if isinstance(error, Refused) else "cannot be read"
             self._outbox.fail(page, cause, getattr(error, "detail", describe(error)), fields)

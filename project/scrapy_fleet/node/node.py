@@ -70,16 +70,19 @@ class Node:
         self.dry_for: float | None = None  # how long the whole fleet has had nothing to do
         self.pending = 0  # requests that wait in the whole fleet, as of the last call
         self._wanted = asyncio.Event()
+        self._unanswered = False  # records are on their way that `dry_for` does not reflect
         self._hold: bytes | None = None
         self._suspect: bytes | None = None
-        self._filter_losses = 0
+        self._filter_losses = self._vanished = 0
         self._stats_at = self._engine_woken_at = 0.0
         self._closing_since: float | None = None
         self._leaving_as: str | None = None
 
     @property
     def has_work(self) -> bool:
-        return self.dry_for is None or bool(self.outbox.log.records or self._worker.pages)
+        if self.dry_for is None or self._unanswered:
+            return True
+        return bool(self.outbox.log.records or self._worker.pages)
 
     async def run(self) -> None:
         """Returns when the node has left. Raises FleetError if it cannot go on."""
@@ -118,7 +121,9 @@ class Node:
         while True:
             self._wanted.clear()
             call, sent_at = self._next_call(), monotonic()
+            self._unanswered = bool(call["log"])
             reply = await self.session.sync(call)
+            self._unanswered = False
             self._scrapy_stats.set_value("fleet/redis_calls", self.session.calls)
             if call.get("leaving"):
                 return
@@ -180,6 +185,7 @@ class Node:
         self.outbox.facts.receive(reply.get("facts", []), reply["fact_version"])
         self.pending = reply["pending"]
         self._announce(reply)
+        self.outbox.congested = self.session.memory_full or self._hold == b"items"
         for serial, held in reply["others"]:
             self._intake.take(serial, held)
         if suspect := reply.get("suspect"):
@@ -211,7 +217,15 @@ class Node:
                 "Keys of the dupefilter (Bloom filter) were deleted from Redis. No page is lost, "
                 "but pages that it knew may be crawled again in this run"
             )
-        self._filter_losses = reply["filter_losses"]
+        if reply["vanished"] and not self._vanished:
+            logger.error(
+                "%d requests were deleted from %s, and this run will not crawl them. "
+                "`fleet restart --force %s` starts afresh",
+                reply["vanished"],
+                self.keys.requests,
+                self.keys.spider,
+            )
+        self._filter_losses, self._vanished = reply["filter_losses"], reply["vanished"]
 
     def _start_over(self) -> None:
         logger.warning(
@@ -229,6 +243,8 @@ class Node:
         notes = [_HOLDS[self._hold]] if self._hold else []
         if self._filter_losses:
             notes.append("keys of the dupefilter were deleted")
+        if self._vanished:
+            notes.append(f"{self._vanished} requests were deleted from the queue")
         return self._stats.to_json(
             self.session.now(),
             self._worker.handled,

@@ -37,7 +37,14 @@ DELAY = "fleet_delay"  # meta: seconds until a retry, instead of the usual back-
 WAITS = "fleet_waits"  # meta: how often it was queued again without spending a retry
 
 # A failed request that is queued again starts afresh.
-_SPENT_META = ("retry_times", WAITS, "fleet_blocked", "redirect_times", "redirect_ttl")
+_SPENT_META = (
+    "retry_times",
+    WAITS,
+    "fleet_blocked",
+    "fleet_refused_probes",
+    "redirect_times",
+    "redirect_ttl",
+)
 
 
 def host_of(request: Request) -> bytes:
@@ -65,10 +72,11 @@ class Outbox:
         self.facts = Facts(self.write)
         self.seed_sites = SharedSet(self.facts, "site")
         self.run: Run | None = None
+        self.congested = False  # Redis has no room for more of start()'s output
         self._stats = crawler.stats
         self._now = now
         self._call_soon = call_soon
-        self._on_seed_sites = getattr(spider, "stay_on_seed_sites", False)
+        self.on_seed_sites = getattr(spider, "stay_on_seed_sites", False)
         self._key_fields = settings.getlist("FLEET_ITEM_KEY")
         self._schemes = settings.getlist("FLEET_ALLOWED_SCHEMES", ["http", "https", "data"])
         self._first_delay = number(settings, "FLEET_RETRY_DELAY", 0.25)
@@ -119,39 +127,12 @@ class Outbox:
             self._stats.inc_value("scheduler/enqueued")
         return added
 
-    def add_converted(self, request: Request, serial: bytes) -> None:
-        page_id = derived_id(self.fingerprints.digest(request), serial)
-        entry = self._entry(request, page_id)
-        self.log.append([("converted", entry), ("ack", serial, False)], len(entry))
+    def add_converted(self, request: Request, page: Page) -> None:
+        # Only unfiltered entries can be equal, and a serial may change with a rollback.
+        origin = page.serial if request.dont_filter else page.id
+        entry = self.entry(request, derived_id(self.fingerprints.digest(request), origin))
+        self.log.append([("converted", entry), ("ack", page.serial, False)], len(entry))
         self._call_soon()
-
-    def add_redirect(self, page: Page, request: Request) -> None:
-        source, meta = page.request, request.meta
-        assert source is not None
-        page.requeued = True
-        if self._on_seed_sites:
-            if meta.get("is_start_request"):
-                self.seed_sites.share(site_of(request))
-            elif site_of(request) not in self.seed_sites:
-                self._stats.inc_value("offsite/filtered")
-                return
-        if page.public:
-            meta[PUBLIC_ONLY] = True
-        fingerprint = self.fingerprints.digest
-        target, origin = fingerprint(request), fingerprint(source)
-        record: Record
-        if request.dont_filter or not self.fingerprints.filtering:
-            entry = self._entry(request, target[:6] + page.id[6:])
-            record = ("forced_redirect", entry, target, "seen" if meta.get(SEED) else "")
-        elif target == origin or any(
-            fingerprint(request.replace(url=url)) == target for url in meta["redirect_urls"][:-1]
-        ):
-            # Back in its own chain, as after a detour that sets a cookie: seen, but not parsed.
-            record = ("forced_redirect", self._entry(request, target[:12]), target, "returned")
-        else:
-            permanent = meta.get("redirect_reasons", [0])[-1] in (301, 308)
-            record = ("redirect", self._entry(request, target[:12]), target, origin, permanent)
-        self._with_ack(page, record)
 
     def add_retry(self, page: Page, request: Request) -> None:
         """Queues the page again after a back-off, as the same page."""
@@ -159,7 +140,7 @@ class Outbox:
         # Scrapy sets dont_filter on a retry, which its redirects would inherit.
         request.dont_filter = page.request.dont_filter
         delay = self.retry_delay(request)
-        self._with_ack(page, ("retry", self._entry(request, page.id), delay * 1000))
+        self.with_ack(page, ("retry", self.entry(request, page.id), delay * 1000))
         page.requeued = True
 
     def retry_delay(self, request: Request) -> float:
@@ -175,8 +156,13 @@ class Outbox:
             return  # only pages of a lost incarnation yield items between two of them
         if page is None or (ordinal < 0 and not unchanged):
             item_id = secrets.token_bytes(16)
+        elif page.kind is Kind.START:
+            # A start() that follows a stream gives other items when it is run again.
+            content = encode_item(fields, item_id="", at=0, run=0, run_started=0)
+            item_id = digest(b"%b%b%d%b" % (run.token, page.id, ordinal, content))
         else:
-            item_id = digest(b"%b%b%d" % (run.token, page.id, ordinal))
+            count = page.stored[ordinal] = page.stored.get(ordinal, 0) + 1
+            item_id = digest(b"%b%b%d %d" % (run.token, page.id, ordinal, count))
         self.add_encoded_item(
             encode_item(
                 fields,
@@ -190,7 +176,7 @@ class Outbox:
         )
 
     def add_encoded_item(self, item: bytes) -> None:
-        self._with_ack(current_page(), ("item", item))
+        self.with_ack(current_page(), ("item", item))
 
     def add_memo(self, memo: bytes) -> None:
         if page := current_page():
@@ -229,7 +215,7 @@ class Outbox:
                 request.meta[PUBLIC_ONLY] = True
             if (scheme := request.url.partition(":")[0].lower()) not in self._schemes:
                 self._check_scheme(scheme, page)
-        elif self._on_seed_sites:
+        elif self.on_seed_sites:
             self.seed_sites.share(site_of(request))
         fingerprint = self.fingerprints.digest(request)
         if request.dont_filter or not self.fingerprints.filtering:
@@ -238,7 +224,7 @@ class Outbox:
         if key is fingerprint and key in self.seen:
             self._note_repeat(request)
             return False
-        entry = self._entry(request, fingerprint[:12])
+        entry = self.entry(request, fingerprint[:12])
         self.log.append([("request", entry, fingerprint)], len(entry))
         self.seen.add(key)
         if page is None or self.log.fills_a_call or kind is not Kind.REQUEST:
@@ -253,31 +239,40 @@ class Outbox:
     def _add_unfiltered(self, request: Request, page: Page | None, fingerprint: bytes) -> bool:
         assert self.run is not None
         if page is None:
-            entry = self._entry(request, derived_id(fingerprint, secrets.token_bytes(8)))
+            entry = self.entry(request, derived_id(fingerprint, secrets.token_bytes(8)))
             self.write(("request", entry), len(entry))
         elif page.kind is Kind.START:
             if self.run.resumed and not self._repeat_start:
                 self._stats.inc_value("fleet/start_requests_skipped")
                 return False
-            # start() may be long, so its requests cannot wait for its ack. Each passes the
-            # filter under its place in the output instead, and a replay adds none twice.
-            page.start_requests += 1
-            payload = self.codec.encode(request)
-            once = digest(b"%d %d %b" % (self.run.start_pass, page.start_requests, payload))
-            entry = pack_entry(
-                derived_id(fingerprint, once), request.priority, host_of(request), payload
-            )
-            self.write(("request", entry, once), len(entry))
+            self._add_start_request(request, page, fingerprint, self.run.start_pass)
         elif self._is_own_retry(request, page, fingerprint):
             self.add_retry(page, request)
         else:
             count = page.unfiltered[fingerprint] = page.unfiltered.get(fingerprint, 0) + 1
+            page_id = derived_id(fingerprint, b"%b%d" % (page.id, count))
             if page.kind is Kind.SEED:
+                # A rollback can renumber seeds, so the number only tells repeats apart.
                 request.meta[SEED] = True
-            entry = self._entry(request, derived_id(fingerprint, b"%b%d" % (page.id, count)))
-            is_seed = page.kind is Kind.SEED
-            self._with_ack(page, ("seed", entry, fingerprint) if is_seed else ("request", entry))
+                once = digest(b"seed %b%d %b" % (fingerprint, count, page.held[6:]))
+                entry = self.entry(request, derived_id(fingerprint, once))
+                self.with_ack(page, ("seed", entry, fingerprint, once, page_id))
+            else:
+                self.with_ack(page, ("request", self.entry(request, page_id)))
         return True
+
+    def _add_start_request(
+        self, request: Request, page: Page, fingerprint: bytes, start_pass: int
+    ) -> None:
+        """start() may be long, so its requests cannot wait for its ack. Each passes the filter
+        under its content instead, and a replay in any order adds none twice."""
+        payload = self.codec.encode(request)
+        once = digest(b"start %d %b" % (start_pass, payload))
+        page_id = derived_id(fingerprint, once)
+        entry = pack_entry(page_id, request.priority, host_of(request), payload)
+        repeat_id = derived_id(fingerprint, secrets.token_bytes(8))
+        record = ("start_request", entry, once, digest(once + page.serial), repeat_id)
+        self.write(record, len(entry))
 
     def _is_own_retry(self, request: Request, page: Page, fingerprint: bytes) -> bool:
         """Whether a callback has answered with `get_retry_request`, and nothing else."""
@@ -288,10 +283,10 @@ class Outbox:
             and fingerprint == self.fingerprints.digest(page.request)
         )
 
-    def _entry(self, request: Request, page_id: bytes) -> bytes:
+    def entry(self, request: Request, page_id: bytes) -> bytes:
         return pack_entry(page_id, request.priority, host_of(request), self.codec.encode(request))
 
-    def _with_ack(self, page: Page | None, record: Record) -> None:
+    def with_ack(self, page: Page | None, record: Record) -> None:
         if page is None:
             self.write(record, len(record[1]))
             return
@@ -332,7 +327,7 @@ class Outbox:
         request = self.codec.build(self.codec.fields(unpack_entry(page.held).payload))
         for key in _SPENT_META:
             request.meta.pop(key, None)
-        return self._entry(request, page.id)
+        return self.entry(request, page.id)
 
     def _failure(
         self, failed_id: bytes, cause: str, detail: str, fields: Mapping[str, Any], held: bytes

@@ -119,7 +119,12 @@ class Outputs:
         if count > self._most and page.kind is not Kind.START:
             raise Refused("too much output", f"it passed FLEET_MAX_PAGE_OUTPUTS ({self._most:,})")
         await asyncio.sleep(0)
-        while page.log.full and page.log is self._outbox.log:
+        while page.log is self._outbox.log and self._must_wait(page):
             page.progress_at = monotonic()
             await asyncio.sleep(0.02)
         page.progress_at = monotonic()
+
+    def _must_wait(self, page: Page) -> bool:
+        if page.kind is Kind.START:  # it may be endless, and no lease holds it back
+            return page.log.fills_a_call or self._outbox.congested
+        return page.log.full

@@ -39,8 +39,8 @@ class Page:
     with_ack_bytes: int = 0
     spilled: bool = False
     items: int = 0
+    stored: dict[int, int] = field(default_factory=dict)  # by ordinal: a pipeline can add items
     unfiltered: dict[bytes, int] = field(default_factory=dict)
-    start_requests: int = 0
     public: bool = False  # served from a public address, or descended from such a page
     downloading: int = 0
     progress_at: float = field(default_factory=monotonic)

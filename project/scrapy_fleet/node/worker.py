@@ -24,6 +24,7 @@ from scrapy_fleet.node.config import number
 from scrapy_fleet.node.failures import describe, download_cause
 from scrapy_fleet.node.outbox import WAITS
 from scrapy_fleet.node.page import Kind, Page, current_page, enter_page
+from scrapy_fleet.node.redirects import RETURNED, Redirects
 
 if TYPE_CHECKING:
     from scrapy import Spider
@@ -60,6 +61,7 @@ class Worker:
         self._lanes = lanes
         self._outbox = outbox
         self._outputs = outputs
+        self._redirects = Redirects(outbox, crawler.stats)
         crawler.signals.connect(self._item_error, signals.item_error)
 
     def start(self, lease: Lease, lane: Lane | None, host_trouble: str = "") -> None:
@@ -146,6 +148,8 @@ class Worker:
         if isinstance(result, Request):
             self._requeue(page, request, result)
             return
+        if RETURNED in request.meta:
+            self._redirects.land(page, request)
         size = len(result.body) if isinstance(result, Response) else 0
         self._engine.count_response_bytes(size)
         try:
@@ -169,7 +173,7 @@ class Worker:
         after.pop("download_latency", None)
         if len(after.get("redirect_urls", ())) > len(before.get("redirect_urls", ())):
             if self._engine.accepts(successor):
-                self._outbox.add_redirect(page, successor)
+                self._redirects.follow(page, successor)
             return
         if after.get("retry_times", 0) <= before.get("retry_times", 0):
             fingerprint = self._outbox.fingerprints.digest
@@ -208,6 +212,8 @@ class Worker:
     async def _call_spider(self, page: Page, result: Response | Failure, request: Request) -> Any:
         if isinstance(result, Response):
             return await self._engine.call_spider(result, request)
+        if request.meta.get("retry_times"):
+            request.dont_filter = True  # as on Scrapy's retries: the errback may yield it again
         try:
             output = await self._engine.call_spider(result, request)
         except Exception as error:
@@ -223,7 +229,8 @@ class Worker:
             self._outbox.fail(page, *cause)
 
     def _retry_unusable(self, page: Page, request: Request, error: UnusableResponse) -> None:
-        page.with_ack.clear()  # what it yielded before came from the same bad answer
+        # What it yielded before came from the same bad answer, and so did any failure.
+        page.with_ack, page.with_ack_bytes, page.failed = [], 0, False
         retry = None
         if self._may_retry and not request.meta.get("dont_retry"):
             # The callback may have changed the request's meta, so start from what was leased.

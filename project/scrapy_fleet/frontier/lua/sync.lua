@@ -2,11 +2,14 @@
 -- In:  node, sequence, log, lanes, capacity, slots, busy_lanes, all_lanes, taking, start,
 --      fact_version, has_suspect, revisits, pushes_items, and at times stats, name, latency,
 --      leaving. ARGV[2] is 'full' when Redis has refused the call as full. The log's items follow.
--- Out: grants, others (seeds, old entries, start), suspect, facts, hold, sorting, pending, dry_for;
+-- Out: grants, others (seeds, old entries, start), suspect, facts, hold, sorting, pending, dry_for,
+--      vanished (requests that someone took from the front queue);
 --      or gap, when Redis does not know the node's last call; or wrong_type.
 --include state seen hosts health queues leases log grants roster
 
 local SEED_BATCH, FACT_BATCH, ITEMS_WHEN_FULL = 200, 1000, 1000
+-- The pages under way when Redis fills still add their links, which must not end the crawl.
+local GROWTH_WHEN_FULL, SPARE_WHEN_FULL = 1.1, 2000
 
 local session = K.session .. call.node
 local last = tonumber(redis.call('HGET', session, 'sequence'))
@@ -45,6 +48,8 @@ end
 
 local function lease_start_and_seeds()
   if redis.call('HSETNX', K.starts, call.start, 'running') == 1 then lease_other(call.start) end
+  -- A seed is smaller than its request, so a full Redis takes them only as the queue empties.
+  if ARGV[2] == 'full' and size_of(K.requests) + state.parked >= SEED_BATCH then return end
   local returned = redis.call('LPOP', K.returned, SEED_BATCH)
   for _, held in ipairs(returned or {}) do lease_other(held) end
   for _, seed in ipairs(returned and {} or pop_seeds()) do
@@ -70,9 +75,9 @@ end
 local function reason_to_hold()
   local backlog = call.pushes_items and redis.call('LLEN', K.items) or 0
   if ARGV[2] == 'full' then
-    -- A full Redis can only drain if the crawl goes on, so let it while nothing grows.
+    -- A full Redis can only drain if the crawl goes on, so let it while little grows.
     local waiting = count_pending() + size_of(K.seeds) + state.leased
-    if state.full_at == 0 then state.full_at, state.full_since = waiting + 1, now end
+    if state.full_at == 0 then state.full_at = math.floor(waiting * GROWTH_WHEN_FULL) + SPARE_WHEN_FULL end
     if waiting >= state.full_at or backlog > ITEMS_WHEN_FULL then return 'memory' end
   elseif state.full_at > 0 then
     state.full_at = 0
@@ -116,6 +121,7 @@ end
 
 reply.pending, reply.seeds = count_pending(), size_of(K.seeds)
 reply.filter_losses = state.filter_losses
+reply.vanished = max(0, state.front - size_of(K.requests))
 local dry = reply.pending + reply.seeds + state.leased == 0 and redis.call('LLEN', K.deferred) == 0
   and state.import_key == '' and redis.call('HGET', K.starts, call.start) == 'done'
 if not dry then

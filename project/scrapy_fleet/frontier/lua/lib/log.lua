@@ -7,13 +7,16 @@ do
 
   -- Two facts about a URL share its filter, under digests derived from its own.
   local function as_redirecting(digest) return digest:reverse() end
-  local function as_returned_to(digest) return digest:sub(9) .. digest:sub(1, 8) end
+  local function as_landed_on(digest) return digest:sub(9) .. digest:sub(1, 8) end
 
   local function enqueue(entry)
     queues.push(queues.host_of(entry), queues.stamp(entry))
   end
 
-  local function count_page(host)
+  local function with_id(entry, page_id) return entry:sub(1, 7) .. page_id .. entry:sub(20) end
+
+  local function count_page(host, entry)
+    if not host.good_url then health.note_origin(host, entry) end
     state.admitted, host.admitted = state.admitted + 1, host.admitted + 1
   end
 
@@ -27,22 +30,30 @@ do
       state.repeats = state.repeats + 1
     else
       local host = queues.host_of(entry)
-      count_page(host)
+      count_page(host, entry)
       queues.push(host, queues.stamp(entry))
     end
   end
 
-  function apply.seed(entry, digest)
-    local host = queues.host_of(entry)
+  -- What one start() yields again, as when it polls, is no replay.
+  function apply.start_request(entry, once, once_here, repeat_id)
+    if seen.add(once_here) then apply.request(entry, once) else apply.request(with_id(entry, repeat_id)) end
+  end
+
+  function apply.seed(entry, digest, once, repeat_id)
+    local host, stale = queues.host_of(entry), state.stale_seeds
+    if not seen.add(once) then entry = with_id(entry, repeat_id) end
+    state.stale_seeds = stale -- that was no new URL
     if not seen.add(digest) then state.stale_seeds = state.stale_seeds + 1 end
-    count_page(host)
+    count_page(host, entry)
+    health.note_seed(host)
     state.seeds_queued = state.seeds_queued + 1
     queues.push_seed(host, queues.stamp(entry))
   end
 
   function apply.converted(entry)
     local host = queues.host_of(entry)
-    count_page(host)
+    count_page(host, entry)
     queues.park(host, queues.stamp(entry))
   end
 
@@ -54,9 +65,10 @@ do
     if not (new and permanent) then seen.add(as_redirecting(source)) end
   end
 
-  function apply.forced_redirect(entry, digest, mark)
-    if mark == 'seen' then seen.add(digest) end
-    if mark == 'returned' then seen.add(as_returned_to(digest)) end
+  function apply.landed(digest) seen.add(as_landed_on(digest)) end
+
+  function apply.forced_redirect(entry, digest, source, permanent)
+    if digest and not (seen.add(digest) and permanent) then seen.add(as_redirecting(source)) end
     local host = queues.host_of(entry)
     queues.park(host, queues.stamp(entry), true)
   end
@@ -125,14 +137,23 @@ do
     call_many('ZREM', K.delayed, due)
   end
 
+  -- A start() that is still running has no page under way, and may never end.
+  local function pages_left()
+    local left = count_pending() + state.leased
+    for _, progress in ipairs(redis.call('HVALS', K.starts)) do
+      if progress == 'running' then left = left - 1 end
+    end
+    return left
+  end
+
   -- Follows a deferred redirect if its target only leads elsewhere. If the target was parsed
   -- as a page, even after a detour that came back to it, the redirect is a repeat.
   function log.judge_deferred()
     local waiting = redis.call('LLEN', K.deferred)
-    if waiting == 0 or (waiting < MAX_DEFERRED and count_pending() + state.leased > 0) then return end
+    if waiting == 0 or (waiting < MAX_DEFERRED and pages_left() > 0) then return end
     for _, deferred in ipairs(redis.call('LPOP', K.deferred, 500)) do
       local digest = deferred:sub(1, 16)
-      if seen.has(as_redirecting(digest)) and not seen.has(as_returned_to(digest)) then
+      if seen.has(as_redirecting(digest)) and not seen.has(as_landed_on(digest)) then
         enqueue(deferred:sub(17))
       else
         state.repeats = state.repeats + 1
