@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack
 
 import psutil
+import pycurl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -67,6 +68,29 @@ async def test_idle_connections_expire(connect, origin):
     await client.get(origin.url)
     await until(origin.client_left.is_set)
     assert (await client.get(origin.url)).body == b"ok"
+
+
+@pytest.mark.parametrize(("enabled", "hits"), [(True, 2), (False, 0)])
+async def test_a_resolved_name_is_kept_for_later_connections(connect, origin, enabled, hits):
+    client, notes = connect(DNSCACHE_ENABLED=enabled), []
+    # Only libcurl's own log tells a cached name from one that it has looked up.
+    client.handler._options += [
+        (pycurl.VERBOSE, 1),
+        (pycurl.DEBUGFUNCTION, lambda _, text: notes.append(text)),
+    ]
+    for _ in range(3):
+        await client.get(f"http://localhost:{origin.port}/", headers={"Connection": "close"})
+    assert origin.connections == 3
+    assert sum(b"found in DNS cache" in note for note in notes) == hits
+
+
+async def test_the_total_timeout_ends_headers_that_drip(connect, origin):
+    endless_line = [b"HTTP/1.1 200 OK\r\nX-Drip: ", *[b"x", 0.05] * 400]
+    endless_lines = [b"HTTP/1.1 200 OK\r\n", *[b"X-Drip: x\r\n", 0.05] * 400]
+    interim_answers = [b"HTTP/1.1 102 Processing\r\n\r\n", 0.05] * 400
+    for steps in endless_line, endless_lines, interim_answers:
+        with pytest.raises(DownloadTimeoutError):
+            await asyncio.wait_for(connect(DOWNLOAD_TIMEOUT=0.2).get(origin.answer(*steps)), 15)
 
 
 async def test_sockets_stay_bounded_over_many_hosts(connect):

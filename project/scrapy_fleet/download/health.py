@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
     from scrapy.http import Response
 
+    from scrapy_fleet.frontier.report import Report
+
 # How much a status says about the host rather than the page. Eight in a row open the breaker.
 _BAD_STATUS = {403: 1, 408: 1, 429: 1, 500: 0.5} | dict.fromkeys(
     (502, 503, 504, *range(520, 528)), 1
@@ -44,6 +46,7 @@ _NETWORK_ERRORS = (
     ResponseDataLossError,
     TunnelError,
 )
+_NEVER_SENT = (CannotResolveHostError, DownloadConnectionRefusedError)
 _CHALLENGE_HEADERS = (b"Cf-Mitigated", b"X-Amzn-Waf-Action")
 _CHALLENGE_MARKS = re.compile(
     rb"cf_chl_opt|cf-browser-verification|captcha-delivery\.com|px-captcha|_Incapsula_Resource"
@@ -55,6 +58,7 @@ _INTERSTITIAL = re.compile(rb"<title>(?:Just a moment\.\.\.|Attention Required! 
 CHALLENGE_SCAN_BYTES = 32 * 1024
 CHALLENGE_TRIES = 4
 PROXY_TRIES = 30
+REFUSED_PROBES = 2  # after these, a Retry-After from a host that works is the page's own
 
 
 def retry_after(response: Response) -> float | None:
@@ -86,6 +90,11 @@ def is_challenge(response: Response) -> bool:
     return bool(_INTERSTITIAL.search(response.body, 0, 1024))
 
 
+def _is_probing() -> bool:
+    page = current_page()
+    return page is not None and page.lane is not None and page.lane.probe
+
+
 class HostHealthMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         settings = crawler.settings
@@ -93,6 +102,9 @@ class HostHealthMiddleware:
         self._may_retry = settings.getbool("RETRY_ENABLED")
         self._retries_are_ours = not (
             is_set(settings, "RETRY_TIMES") or is_set(settings, "RETRY_HTTP_CODES")
+        )
+        self._chosen_retries = (
+            settings.getint("RETRY_TIMES") if is_set(settings, "RETRY_TIMES") else None
         )
         self._has_pool = bool(settings.get("FLEET_PROXIES") or settings.getbool("FLEET_PROXY_POOL"))
         self._longest_pause = number(settings, "FLEET_MAX_RETRY_AFTER", 600)
@@ -109,6 +121,7 @@ class HostHealthMiddleware:
         if is_challenge(response):
             report.note_bad("challenge page")
             report.trip = True
+            self._note_pause(response, report)
             lanes.halt(host)
             if retry := self._retry_blocked(request, CHALLENGE_TRIES):
                 return retry
@@ -119,14 +132,12 @@ class HostHealthMiddleware:
                 report.good_url = request.url
             return response
         report.note_bad(f"HTTP {status}", weight=_BAD_STATUS[status])
-        if (seconds := retry_after(response)) is not None:
-            pause = max(0.1, min(seconds, self._longest_pause))
-            report.pause = max(report.pause, pause * 1000)
+        pause = self._note_pause(response, report)
+        if report.halts:
             lanes.halt(host)
-            self._crawler.stats.inc_value("fleet/retry_after")
-            # It comes back just after the probe, in case this page alone is refused.
-            return self._again(request, pause + 0.2) or response
-        if status == 403 and self._retries_are_ours:
+        if pause:
+            return self._retry_after_pause(request, pause) or response
+        if status == 403 and self._retries_are_ours and "max_retry_times" not in request.meta:
             return self._retry_blocked(request, tries=1) or response
         return response
 
@@ -135,9 +146,40 @@ class HostHealthMiddleware:
             if self._has_pool and request.meta.get(WAITS, 0) < PROXY_TRIES:
                 return self._again(request, 0)
         elif isinstance(exception, _NETWORK_ERRORS) and (cause := download_cause(exception)):
-            report = node_of(self._crawler).lanes.report(host_of(request))
+            lanes, host = node_of(self._crawler).lanes, host_of(request)
+            report = lanes.report(host)
             report.note_bad(cause[0], answered=isinstance(exception, ResponseDataLossError))
+            if isinstance(exception, DownloadConnectionRefusedError):
+                report.closed_url = request.url
+            if report.halts:
+                lanes.halt(host)
+            # The page must outlast the host's outage, which FLEET_HOST_GIVE_UP ends.
+            if isinstance(exception, _NEVER_SENT) and _is_probing() and self._retries_are_ours:
+                return self._again(request, 0)
         return None
+
+    def _note_pause(self, response: Response, report: Report) -> float:
+        """The seconds for which the answer pauses its host, or 0."""
+        if (seconds := retry_after(response)) is None:
+            return 0
+        pause = max(0.1, min(seconds, self._longest_pause))
+        report.pause = max(report.pause, pause * 1000)
+        self._crawler.stats.inc_value("fleet/retry_after")
+        return pause
+
+    def _retry_after_pause(self, request: Request, pause: float) -> Request | None:
+        """None for a page that is refused whatever we wait: it is left to its ordinary retries."""
+        meta, probing = request.meta, _is_probing()
+        refused = meta.get("fleet_refused_probes", 0)
+        if refused > REFUSED_PROBES or (refused == REFUSED_PROBES and not probing):
+            meta["fleet_refused_probes"] = REFUSED_PROBES + 1
+            return None
+        if probing:
+            meta["fleet_refused_probes"] = min(refused + 1, REFUSED_PROBES)
+        else:  # a page that keeps stopping a working host stays away for longer
+            pause *= min(max(1, meta.get(WAITS, 0) - 1), 8)
+        # It comes back just after the probe, in case this page alone is refused.
+        return self._again(request, pause + 0.2)
 
     def _expects_403(self, request: Request) -> bool:
         meta = request.meta
@@ -148,10 +190,9 @@ class HostHealthMiddleware:
 
     def _retry_blocked(self, request: Request, tries: int) -> Request | None:
         """A block may be the host's and pass, so the page gets a few more tries, and any probe."""
-        page = current_page()
-        probing = page is not None and page.lane is not None and page.lane.probe
-        spent = request.meta.get("fleet_blocked", 0) + (not probing)
-        retry = self._again(request, 1) if spent <= tries else None
+        chosen = request.meta.get("max_retry_times", self._chosen_retries)
+        spent = request.meta.get("fleet_blocked", 0) + (chosen is not None or not _is_probing())
+        retry = self._again(request, 1) if spent <= (tries if chosen is None else chosen) else None
         if retry is not None:
             retry.meta["fleet_blocked"] = spent
         return retry

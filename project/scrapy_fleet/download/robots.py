@@ -19,7 +19,7 @@ from scrapy_fleet.download.errors import Postponed, Refused, Skipped
 from scrapy_fleet.node.api import node_of
 from scrapy_fleet.node.codec import PUBLIC_ONLY
 from scrapy_fleet.node.config import number
-from scrapy_fleet.node.outbox import host_of
+from scrapy_fleet.node.outbox import DELAY, WAITS, host_of
 from scrapy_fleet.node.page import current_page, current_request
 from scrapy_fleet.node.transfers import NO_SLOT
 
@@ -33,8 +33,10 @@ MAX_BYTES = 512 * 1024  # the RFC asks for at least 500 KiB; the rest is ignored
 MAX_CRAWL_DELAY = 3600
 CACHED_ORIGINS = 10_000
 FETCH_TIMEOUT = 30
-# In Redis, an empty value means that a node is fetching, and this mark precedes a body.
-FETCHED = b"="
+LONGEST_WAIT = 30  # of a request, between looks at an unreachable robots.txt
+UNREACHABLE_LIFE = 0.9  # just under a host's first rest
+# In Redis, an empty value means that a node is fetching. These precede a body, or the trouble.
+FETCHED, UNREACHABLE = b"=", b"!"
 
 
 class Unreachable(Exception):
@@ -68,7 +70,7 @@ class RobotsMiddleware:
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
-    def process_request(self, request: Request) -> Coroutine[None, None, None] | None:
+    def process_request(self, request: Request) -> Coroutine[None, None, Request | None] | None:
         origin = _origin(request)
         if origin is None or request.meta.get("dont_obey_robotstxt"):
             return None
@@ -94,29 +96,39 @@ class RobotsMiddleware:
             return rules
         return None
 
+    def _agent(self, request: Request) -> str | bytes:
+        return self._own_agent or request.headers.get(b"User-Agent") or self._default_agent
+
     def _check(self, rules: Rules, request: Request) -> None:
         if rules.parser is None:
             return
-        agent = self._own_agent or request.headers.get(b"User-Agent") or self._default_agent
-        if not rules.parser.allowed(request.url, agent):
+        if not rules.parser.allowed(request.url, self._agent(request)):
             self._crawler.stats.inc_value("robotstxt/forbidden")
             if request.meta.get("fleet_seed"):  # whoever pushed it should learn why it has no row
                 raise Refused("forbidden by robots.txt", "the seed is disallowed")
             raise Skipped("Forbidden by robots.txt")
 
-    async def _load_and_check(self, origin: str, request: Request) -> None:
+    async def _load_and_check(self, origin: str, request: Request) -> Request | None:
         leased = current_request() is request
         try:
             rules = await self._load(origin, request)
         except Unreachable as error:
-            if leased:
-                raise Postponed from None
+            if leased and (later := self._later(request)):
+                return later
             raise Refused("robots.txt unreachable", str(error)) from None
         self._check(rules, request)
         page = current_page()
         paced = rules.crawl_delay or (page and page.lane and page.lane.paced)
         if leased and rules.was_slow and paced:
             raise Postponed  # robots.txt has used this request's turn
+        return None
+
+    def _later(self, request: Request) -> Request | None:
+        """The request waits aside, since the host's other origins may work. None if too long."""
+        waits = [min(2**n, LONGEST_WAIT) for n in range(request.meta.get(WAITS, 0) + 1)]
+        if sum(waits[:-1]) >= node_of(self._crawler).policy.give_up:
+            return None
+        return request.replace(meta=request.meta | {DELAY: waits[-1]})
 
     async def _load(self, origin: str, request: Request) -> Rules:
         if origin not in self._loading:
@@ -130,14 +142,19 @@ class RobotsMiddleware:
         key = node.keys.of_run(run.number if run else 0, f"robots:{origin}")
         body, life, was_slow = await self._claim(key)
         if body is None:
+            outcome = b""
             try:
                 body = await self._fetch(origin, request)
+                outcome = FETCHED + body
+            except Unreachable as error:
+                outcome, life = UNREACHABLE + str(error).encode(), UNREACHABLE_LIFE
+                raise
             finally:
                 with suppress(RedisError):
-                    if body is None:
-                        await node.redis.delete(key)
+                    if outcome:
+                        await node.redis.set(key, outcome, px=int(life * 1000))
                     else:
-                        await node.redis.set(key, FETCHED + body, px=int(life * 1000))
+                        await node.redis.delete(key)
         rules = await self._parse(body, request)
         rules = rules._replace(expires=monotonic() + life, run=run, was_slow=was_slow)
         node.outbox.write(("robots", host_of(request), rules.crawl_delay * 1000))
@@ -157,6 +174,8 @@ class RobotsMiddleware:
                 if cached is None:
                     break
                 if isinstance(cached, bytes) and cached:
+                    if cached.startswith(UNREACHABLE):
+                        raise Unreachable(cached[1:].decode())
                     return cached[1:], max(await node.redis.pttl(key), 1000) / 1000, waited
                 waited = True
                 await asyncio.sleep(0.05)
@@ -188,7 +207,8 @@ class RobotsMiddleware:
         if response.status >= 500 or response.status == 429:
             trouble = f"robots.txt answers HTTP {response.status}"
             report = node_of(self._crawler).lanes.report(host_of(request))
-            report.trip, report.answered, report.trouble = True, True, trouble
+            report.trip, report.answered = True, True
+            report.trouble, report.closed_url = trouble, origin
             raise Unreachable(trouble)
         if not 200 <= response.status < 300:
             return b""
@@ -201,7 +221,7 @@ class RobotsMiddleware:
         await self._crawler.signals.send_catch_log_async(
             signals.robots_parsed, robotparser=parser, request=request
         )
-        delay = parser.crawl_delay(self._default_agent) or 0
+        delay = parser.crawl_delay(self._agent(request)) or 0
         text = body.decode("utf-8-sig", errors="replace")
         return Rules(
             parser=parser if body.strip() else None,

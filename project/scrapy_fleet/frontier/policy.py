@@ -27,6 +27,7 @@ class Policy:
     adaptive: bool = False
     robots: bool = False
     give_up: float = 300
+    give_up_unanswered: float = 30  # for a host that has never answered at all
     max_rate: float = 0
     max_pages: int = 0
     max_host_pages: int = 0
@@ -45,6 +46,7 @@ class Policy:
             "adaptive": self.adaptive,
             "robots": self.robots,
             "give_up": self.give_up * 1000,
+            "give_up_unanswered": self.give_up_unanswered * 1000,
             "spacing": 1000 / self.max_rate if self.max_rate else 0,
             "max_pages": self.max_pages,
             "max_host_pages": self.max_host_pages,

@@ -175,6 +175,7 @@ def read_policy(settings: BaseSettings, spider: Spider, fingerprint: str) -> Pol
         adaptive=settings.getbool("AUTOTHROTTLE_ENABLED"),
         robots=_reads_robots(settings),
         give_up=number(settings, "FLEET_HOST_GIVE_UP", 300, 1, 1e9),
+        give_up_unanswered=number(settings, "FLEET_HOST_GIVE_UP", 30, 1, 1e9),
         max_rate=number(settings, "FLEET_MAX_REQUESTS_PER_SECOND", 0, most=1e9),
         max_pages=int(number(settings, "FLEET_MAX_PAGES", 0, most=1e13)),
         max_host_pages=int(number(settings, "FLEET_MAX_PAGES_PER_HOST", 0, most=1e13)),

@@ -5,7 +5,6 @@ local grants = {}
 do
   local ROTATION_BATCH = 4 -- requests a visit, when more hosts are ready than the node can hold
   local DEAD_BATCH, MAX_LEASES_A_CALL, CLAIM_TIME = 100, 1500, 500
-  local PROBES_BEFORE_GOOD_URL = 3
   local given, reported = {}, {}
   local allowance, lanes, room, fair, peers, crowded, has_memos
 
@@ -33,14 +32,16 @@ do
   end
 
   -- Turns lie on a fixed grid and jitter only shifts each within its cell, so no window of
-  -- time can collect more than its share.
+  -- time can collect more than its share. A cell that has begun can still be used, so a host
+  -- that was busy or idle does not wait out a whole jitter on top.
   local function give_turns(host, delay, jitter, count)
-    local turns = {}
+    local turns, cell = {}, min(jitter, 1) * delay
     for i = 1, count do
-      local at = next_turn(host)
+      local earliest = next_turn(host)
+      local at = max(host.next_turn or 0, earliest - cell)
       host.next_turn = at + delay
       if policy.spacing > 0 then state.next_turn = max(now, state.next_turn) + policy.spacing end
-      turns[i] = at - now + math.random() * min(jitter, 1) * delay
+      turns[i] = max(earliest, at + math.random() * cell) - now
     end
     return turns
   end
@@ -80,11 +81,7 @@ do
       local wanted = slots + (probing and 0 or lane.ahead) - at_hand
       grant.slots = min(slots, at_hand + lease(host, refill and wanted or 0, grant))
     end
-    if host.down_since then
-      grant.probe = true
-      -- A run of bad pages looks like a bad host, until a page that worked works again.
-      if (host.trips or 0) >= PROBES_BEFORE_GOOD_URL then grant.good_url = host.good_url end
-    end
+    if host.down_since then grant.probe, grant.good_url = true, health.url_to_probe(host) end
     if grant.slots > lane.held then leases.hold_slots(call.node, host, lane.held, grant.slots) end
     room = room - (grant.slots - lane.held)
     return grant
