@@ -85,8 +85,9 @@ def test_retries_then_the_rate_limit(fleet):
 
 def test_importing(fleet):
     # So many that the import outlasts several looks at the status.
-    fill = "for n = 1, 500000 do redis.call('SADD', KEYS[1], redis.sha1hex(n)) end"
-    fleet.client.eval(fill, 1, "walker:dupefilter")
+    fill = "for n = ARGV[1], ARGV[1] + 9999 do redis.call('SADD', KEYS[1], redis.sha1hex(n)) end"
+    for first in range(0, 500_000, 10_000):
+        fleet.client.eval(fill, 1, "walker:dupefilter", first)
     with Site({}) as site:
         fleet.seed(site.url)
         fleet.node(SCHEDULER_PERSIST=True)

@@ -16,6 +16,7 @@ from scrapy_fleet.status.words import counted
 
 PLAIN_INTERVAL = 5
 RATE_SAMPLES = 20
+NOTE_SECONDS = 2  # A bottleneck comes and goes between two looks, and its line would flicker.
 # The command starts its own nodes and consumer, so advice on those does not apply.
 _WORTH_TELLING = ("paused", "host_paused", "redis_memory", "host_limit", "rate_limit", "retries")
 
@@ -26,6 +27,7 @@ class CrawlProgress:
         self._live = Live(console=screen, transient=True) if screen.is_terminal else None
         self._samples: deque[tuple[float, int]] = deque(maxlen=RATE_SAMPLES)
         self._printed_at = time.monotonic()
+        self._note, self._noted_at = "", 0.0
         self._printed_line = self._printed_note = ""
 
     def __enter__(self) -> Self:
@@ -47,7 +49,9 @@ class CrawlProgress:
             f"{crawl.failed:,} failed; {counted(crawl.items, 'item')}, "
             f"{status.buffered_items:,} to store"
         )
-        note = printable(note or _obstacle(status))
+        if (note := note or _obstacle(status)) or now - self._noted_at > NOTE_SECONDS:
+            self._note, self._noted_at = printable(note), now
+        note = self._note
         if self._live:
             bar = ProgressBar(total=max(1, crawl.done + left), completed=crawl.done, width=60)
             self._live.update(Group(bar, Text(f"\n{line}"), Text(note, style="yellow")))

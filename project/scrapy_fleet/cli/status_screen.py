@@ -65,9 +65,10 @@ def _figures(report: Report) -> RenderableType:
         return ", ".join(f"{report[field]:,} {field.removesuffix('_items')}" for field in fields)
 
     causes = [f"{cause} ({count:,})" for cause, count in report["failed_causes"].items()]
+    seeds = counted(report["seeds"], "seed")
     left, memory = report["seconds_left"], report["redis"]
     rows = [
-        ("Pending", f"{report['pending']:,}", listed("seeds", "queued", "parked", "retrying")),
+        ("Pending", f"{report['pending']:,}", f"{seeds}, {listed('queued', 'parked', 'retrying')}"),
         ("In flight", f"{report['in_flight']:,}", ""),
         ("Done", f"{report['done']:,}", ""),
         ("Failed", f"{report['failed']:,}", ", ".join(causes[:CAUSES_SHOWN])),
