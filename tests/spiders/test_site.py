@@ -81,7 +81,11 @@ def test_limits(fleet, limit, pages):
 def test_sitemaps_large_files_and_the_link_limit(fleet, curl):
     pages = {}
     with Site({}) as other, Site(pages) as site:
-        listed = [f"{site.url}/linked", f"{site.url}/orphan?utm_source=map&utm_id=1", f"{other.url}/"]
+        listed = [
+            f"{site.url}/linked",
+            f"{site.url}/orphan?utm_source=map&utm_id=1",
+            f"{other.url}/",
+        ]
         padded = sitemap("urlset", "url", listed) + " " * 300_000
         maps = [f"{site.url}/{name}" for name in ("pages.xml.gz", "index.xml", "broken.xml")]
         pages |= {
