@@ -9,6 +9,7 @@ from tests.support.servers import RedisServer
 from tests.support.site import Reply, Site, page, redirect
 
 SLOW = 0.5
+ON_SITE = WALKER + '\n    allowed_domains = ["127.0.0.1"]\n'
 
 
 class Maze:
@@ -45,6 +46,10 @@ class Maze:
             **self._toll("/toll", cookies),
             **self._toll("/seeded", cookies),
             **self._toll("/twice", cookies, hops=2),
+            "/exit/1": redirect("/exit/gate"),
+            "/exit/2": redirect("/exit/gate"),
+            "/exit/gate": redirect("http://127.0.0.2/" if first else "/exit/end"),
+            "/exit/end": page("end"),
             "/refresh/old": Reply('<meta http-equiv="refresh" content="0; url=/refresh/new">'),
             "/refresh/new": page("new"),
             "/loop/a": redirect("/loop/b"),
@@ -68,7 +73,7 @@ ENTRANCES = [
     *("/two/a", "/two/b", "/linked/old", "/linked/new", "/later/old", "/later/list", "/self"),
     *("/detour", "/retry/old", "/retry/new", "/flaky/old", "/order?b=2&a=1", "/gate/1"),
     *("/gate/list", "/refresh/old", "/refresh/new", "/loop/a", "/scheme"),
-    *("/toll/1", "/twice/1"),
+    *("/toll/1", "/twice/1", "/exit/1", "/exit/2"),
 ]
 
 
@@ -78,7 +83,7 @@ def outcome(tmp_path_factory):
     with (
         RedisServer(directory / "redis") as server,
         Site(Maze()) as site,
-        Fleet(directory, server.url, "walker", WALKER) as fleet,
+        Fleet(directory, server.url, "walker", ON_SITE) as fleet,
     ):
         fleet.crawl(f"{site.url}/", f"{site.url}/seeded/1", nodes=2)
         parsed = Counter(item["url"].removeprefix(site.url) for item in fleet.items())
@@ -107,6 +112,7 @@ def test_each_page_is_parsed_once(outcome):
         "/seeded/2": 1,
         "/twice/1": 1,  # the same, when the gate first redirects to itself
         "/twice/2": 1,
+        "/exit/end": 1,  # by a gate that led off the site the first time
     }
 
 

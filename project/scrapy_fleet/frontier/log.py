@@ -12,6 +12,7 @@ acked page has lost nothing. `lua/lib/log.lua` applies these records:
     converted        entry                     a scrapy-redis entry, now with a header
     redirect         entry, digest, source digest, permanent
     forced_redirect  the same, or entry alone  a hop that must be followed
+    dropped_redirect source digest             a hop that the crawl's rules left out
     landed           digest                    a URL that has redirected was then parsed
     retry            entry, delay
     item             bytes

@@ -7,6 +7,7 @@ import json
 import logging
 import secrets
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -176,7 +177,8 @@ class Session:
                     self.away_since = time.monotonic()
                     logger.warning("Redis at %s is away (%s). Waiting for it", self.address, cause)
                 # A demoted master keeps its connections, while the address leads to the new one.
-                await self.redis.connection_pool.disconnect(inuse_connections=False)
+                with suppress(RedisError, OSError):
+                    await self.redis.connection_pool.disconnect(inuse_connections=False)
                 await asyncio.sleep(RECONNECT_INTERVAL)
             else:
                 if self.away_since is not None:

@@ -27,10 +27,17 @@ class Redirects:
         page.requeued = True
         if not self._stays_on_site(request):
             self._stats.inc_value("offsite/filtered")
+            self.drop(page)
             return
         if page.public:
             request.meta[PUBLIC_ONLY] = True
         self._outbox.with_ack(page, self._record(page, request))
+
+    def drop(self, page: Page) -> None:
+        """The page is no page, and may lead its next visitor somewhere else."""
+        assert page.request is not None
+        source = self._outbox.fingerprints.digest(page.request)
+        self._outbox.with_ack(page, ("dropped_redirect", source))
 
     def land(self, page: Page, request: Request) -> None:
         """Notes that a URL which has redirected before is a page after all."""

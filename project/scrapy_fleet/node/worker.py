@@ -174,6 +174,8 @@ class Worker:
         if len(after.get("redirect_urls", ())) > len(before.get("redirect_urls", ())):
             if self._engine.accepts(successor):
                 self._redirects.follow(page, successor)
+            else:
+                self._redirects.drop(page)
             return
         if after.get("retry_times", 0) <= before.get("retry_times", 0):
             fingerprint = self._outbox.fingerprints.digest

@@ -65,6 +65,8 @@ do
     if not (new and permanent) then seen.add(as_redirecting(source)) end
   end
 
+  function apply.dropped_redirect(source) seen.add(as_redirecting(source)) end
+
   function apply.landed(digest) seen.add(as_landed_on(digest)) end
 
   function apply.forced_redirect(entry, digest, source, permanent)
