@@ -83,6 +83,8 @@ class Consumer:
                 except redis.RedisError as error:
                     if not is_outage(error):
                         raise
+                    # A demoted master keeps its connections, though the address has moved.
+                    self._client.connection_pool.disconnect(inuse_connections=False)
                     self._wait_out("Redis", error)
                 if last_round:
                     return

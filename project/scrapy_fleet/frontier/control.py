@@ -108,7 +108,7 @@ class Control:
         if "unfinished" in reply:
             raise FleetError(
                 f"The run of {self._keys.name} still has requests left ({reply['unfinished']:,}). "
-                "Let it finish, or drop them with `fleet restart --force`"
+                f"Let it finish, or drop them with `fleet restart {self._keys.spider} --force`"
             )
         free_old_runs(self._client, self._keys)
         return int(reply["run"])
