@@ -67,6 +67,8 @@ class Walker(scrapy.Spider):
 
 
 def test_downloads_of_the_files_pipeline_keep_the_limit_too(serve, three_nodes, tmp_path):
+    # Scrapy tests for the folder and then makes it, which processes that share it can race.
+    (tmp_path / "files/full").mkdir(parents=True)
     site, files = (
         serve(tree(20)),
         serve(
