@@ -48,6 +48,7 @@ class Downloader:
 
 @pytest.fixture
 def downloader(run, connect, redis_url, monkeypatch):
+    redis.from_url(redis_url).hset(KEYS.own("state"), "run", 1)
     node = SimpleNamespace(redis=redis.asyncio.from_url(redis_url), keys=KEYS)
     monkeypatch.setattr(proxies, "node_of", lambda crawler: node)
     made = []

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from fleet_consumer.errors import FleetError
 from scrapy_fleet.cli.proxies import app
+from scrapy_fleet.frontier.keys import Keys
 from scrapy_fleet.frontier.proxies import ProxyPool, normalise_proxy, report, without_password
 
 A, B = "http://me:s3cret@a.test:80", "socks5h://b.test:1080"
@@ -44,21 +45,25 @@ def test_any_password_normalises_once_and_can_be_hidden(password):
 
 
 async def test_health_is_shared_and_cool_downs_double(run, redis_server):
-    pool = ProxyPool(redis_server.client(), "pool")
+    keys = Keys("shop")
+    pool = ProxyPool(redis_server.client(), keys.own("proxies"))
     async with redis.asyncio.from_url(redis_server.url) as client:
-        await report(client, "pool", {A: "configured", B: "configured"}, 100, 250)
+        assert await report(client, keys, {A: "configured"}, 100, 250) == []  # as after a reset
+        assert pool.members() == []
+        await client.hset(keys.own("state"), "run", 1)
+        await report(client, keys, {A: "configured", B: "configured"}, 100, 250)
         for _ in range(2):  # Two nodes report one outage.
-            first, second = await report(client, "pool", {A: "bad"}, 100, 250)
+            first, second = await report(client, keys, {A: "bad"}, 100, 250)
         assert (first.strikes, first.cooling, second) == (1, pytest.approx(100, abs=20), (B, 0, 0))
         for strikes, seconds in [(1, 200), (5000, 250)]:
-            await client.hset("pool", A, f"{strikes} 0")
-            first, _ = await report(client, "pool", {A: "bad"}, 100, 250)
+            await client.hset(keys.own("proxies"), A, f"{strikes} 0")
+            first, _ = await report(client, keys, {A: "bad"}, 100, 250)
             assert first.cooling == pytest.approx(seconds, abs=20)
-        assert (await report(client, "pool", {A: "good"}, 100, 250))[0] == (A, 0, 0)
+        assert (await report(client, keys, {A: "good"}, 100, 250))[0] == (A, 0, 0)
 
         assert pool.remove([A]) == 1
         for verdict in ("configured", "good", "bad"):
-            assert await report(client, "pool", {A: verdict}, 100, 250) == [(B, 0, 0)]
+            assert await report(client, keys, {A: verdict}, 100, 250) == [(B, 0, 0)]
 
 
 def test_add_list_and_remove(redis_url, tmp_path):

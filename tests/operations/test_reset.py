@@ -1,9 +1,11 @@
 import json
 import re
+import signal
+import threading
 
 from scrapy_fleet.frontier.keys import SPIDERS, STATS, Keys
 from tests.operations.tools import run
-from tests.support.site import Site, tree
+from tests.support.site import Reply, Site, tree
 
 
 def contents(client):
@@ -71,3 +73,27 @@ def test_a_shared_list_and_a_name_with_wildcards_are_respected(fleet):
     add_spider(fleet.client, Keys("a*", items="all:items"))
     assert "Keeping all:items" in run(fleet, "reset", "a*", "--force", "--yes").stdout
     assert contents(fleet.client).keys() == before.keys()
+
+
+def test_a_robots_txt_that_arrives_after_the_reset_is_not_cached(fleet):
+    asked, frozen = threading.Event(), threading.Event()
+
+    def serve(visit):
+        asked.set()
+        frozen.wait(60)
+        return Reply("User-agent: *")
+
+    with Site(serve) as site:
+        (node,) = fleet.start()
+        fleet.seed(f"{site.url}/0")
+        assert asked.wait(60)
+        # Frozen, so that the answer is there before the node learns of the reset.
+        node.send_signal(signal.SIGSTOP)
+        try:
+            frozen.set()
+            run(fleet, "reset", "walker", "--force", "--yes")
+        finally:
+            node.send_signal(signal.SIGCONT)
+        assert node.wait(60) == 1
+    assert site.visits[0].path == "/robots.txt"
+    assert contents(fleet.client) == {}

@@ -185,7 +185,7 @@ class ProxyPoolMiddleware:
         try:
             pool = await proxies.report(
                 node.redis,
-                node.keys.own("proxies"),
+                node.keys,
                 missing | sent,
                 self._cooldown,
                 self._longest_cooldown,

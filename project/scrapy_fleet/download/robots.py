@@ -152,7 +152,7 @@ class RobotsMiddleware:
             finally:
                 with suppress(RedisError):
                     if outcome:
-                        await node.redis.set(key, outcome, px=int(life * 1000))
+                        await node.set_key(key, outcome, "PX", int(life * 1000))
                     else:
                         await node.redis.delete(key)
         rules = await self._parse(body, request)
@@ -170,7 +170,7 @@ class RobotsMiddleware:
         claim_life = int(node.policy.node_timeout * 1000)
         with suppress(RedisError):  # without Redis, one more fetch does no harm
             while True:
-                cached = await node.redis.set(key, b"", nx=True, get=True, px=claim_life)
+                cached = await node.set_key(key, b"", "NX", "GET", "PX", claim_life)
                 if cached is None:
                     break
                 if isinstance(cached, bytes) and cached:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     import redis
     import redis.asyncio
 
+    from scrapy_fleet.frontier.keys import Keys
+
 MAX_PROXIES = 10_000
 Verdict = Literal["configured", "good", "bad"]
 
@@ -91,14 +93,15 @@ class ProxyPool:
 
 async def report(
     client: "redis.asyncio.Redis",
-    key: str,
+    keys: "Keys",
     verdicts: Mapping[str, Verdict],
     cooldown: float,
     longest_cooldown: float,
 ) -> list[ProxyHealth]:
     """A node's side: record its verdicts and read the pool, in one call that is safe to repeat."""
     pairs = [part for pair in verdicts.items() for part in pair]
-    reply: Any = client.eval(_REPORT, 1, key, cooldown * 1000, longest_cooldown * 1000, *pairs)
+    names = keys.own("proxies"), keys.own("state")
+    reply: Any = client.eval(_REPORT, 2, *names, cooldown * 1000, longest_cooldown * 1000, *pairs)
     return _health(await reply)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
     from scrapy_fleet.node.node import Node
 
+_SET = files("scrapy_fleet.frontier").joinpath("lua/set_unless_reset.lua").read_text()
+
 
 class NodeView:
     def __init__(self, crawler: Crawler, node: Node) -> None:
@@ -29,6 +32,11 @@ class NodeView:
         self.find_sitemaps: Callable[[str], Awaitable[list[str]]] | None = None
         if cookies := crawler.get_downloader_middleware(CookiesMiddleware):
             cookies.jars = SharedJars(node.outbox.facts)
+
+    async def set_key(self, key: str, value: bytes, *options: str | int) -> object:
+        """Redis's SET, except that it does nothing once the spider has been reset."""
+        reply: Any = self.redis.eval(_SET, 2, key, self.keys.own("state"), value, *options)
+        return await reply
 
     def unseen(self, urls: Iterable[str]) -> list[str]:
         """Drops the URLs for which this node has already queued a plain GET."""

@@ -1,8 +1,11 @@
 #!lua flags=allow-oom
 -- Records what a node saw of its proxies, and returns the whole pool.
 -- KEYS[1]  hash: proxy URL -> "<strikes> <end of cool-down, ms>", or "removed"
+-- KEYS[2]  from a node: the spider's state. Once a reset has deleted it, nothing is recorded.
 -- ARGV     first and longest cool-down in ms, then pairs of URL and "configured", "good" or "bad"
 -- Returns  for each proxy in the pool: URL, strikes, ms of cool-down left
+
+if KEYS[2] and redis.call('EXISTS', KEYS[2]) == 0 then return {} end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
