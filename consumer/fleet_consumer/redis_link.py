@@ -151,6 +151,8 @@ def _refusal(error: exceptions.RedisError) -> str:
         return "Sentinel refused the login: add the right ?sentinel_password= to the URL"
     if "cluster mode" in str(error):
         return "Redis Cluster is not supported: use one Redis server, or Sentinel"
+    if "DB index is out of range" in str(error):  # a Valkey Cluster's answer too
+        return "Redis has no database of this number, or is a Cluster, which is not supported"
     return redact(f"Redis cannot be used: {error}")
 
 

@@ -103,6 +103,10 @@ def test_a_cluster_is_refused(tmp_path):
         assert_unfit(server.url.replace("/0", "/1"), "Cluster")
 
 
+def test_a_database_that_does_not_exist_is_refused(redis_url):
+    assert_unfit(redis_url.replace("/0", "/99"), "no database of this number")
+
+
 @pytest.mark.parametrize("url", ["localhost", "redis://:s3cret/x@h", "redis+sentinel://:s3cret@h"])
 def test_a_bad_url_is_refused(url):
     assert_unfit(url, "not a Redis URL")
