@@ -10,6 +10,12 @@ from tests.support.servers import RedisServer, SentinelGroup, wait_until
 from tests.support.site import Site, page
 
 AOF = ("--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", "0")
+# In one step: dumped key by key under a running node, it could be a state that never was.
+DUMP_ALL = """
+local dumps = {}
+for i, key in ipairs(redis.call('KEYS', '*')) do dumps[i] = {key, redis.call('DUMP', key)} end
+return dumps
+"""
 
 
 def said(processes, text):
@@ -127,7 +133,7 @@ def test_seeds_taken_in_another_order_after_a_rollback_keep_their_item_ids(tmp_p
         fleet.start()
         fleet.control.pause()
         fleet.seed(f"{site.url}/a", f"{site.url}/b")
-        saved = {key: client.dump(key) for key in client.scan_iter()}
+        saved = dict(client.eval(DUMP_ALL, 0))
         fleet.control.resume()
         fleet.wait_finished()
         stored_before = ids()
