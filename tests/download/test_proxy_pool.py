@@ -132,3 +132,16 @@ async def test_the_pool_serves_while_redis_is_down(downloader, redis_server, ori
         await node.pool._refresh()
         assert await node.failures(origin.url, 2) == 0
         assert len(proxy.targets) == 3
+
+
+async def test_a_cool_down_that_begins_during_a_probe_ends_the_probe(
+    downloader, redis_server, origin
+):
+    node, client = downloader(FLEET_PROXY_POOL=True), redis_server.client()
+    with HttpProxy() as proxy:
+        client.hset(KEYS.own("proxies"), proxy.url, "1 0")
+        await node.pool.process_request(Request(origin.url))
+        for cooling_until in (2**50, 0):  # another node's doing, and its end
+            client.hset(KEYS.own("proxies"), proxy.url, f"2 {cooling_until}")
+            await node.pool._refresh()
+        assert await node.failures(origin.url, 1) == 0

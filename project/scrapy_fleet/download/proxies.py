@@ -199,7 +199,7 @@ class ProxyPoolMiddleware:
             if url not in self._verdicts:
                 member = members[url]
                 member.strikes, member.cooling_until = strikes, now + cooling
-                if not strikes:
+                if cooling or not strikes:  # A probe's outcome is ignored during a cool-down.
                     member.probing_until = 0
         if members.keys() != self._members.keys():
             # Each node takes its own order, so that they do not all lean on the same proxy.
