@@ -2,7 +2,9 @@ from tests.support.servers import MariaDB, wait_until
 
 
 def claimed(trial):
-    return trial.buffer.backlog() - trial.buffer.listed()
+    """How many entries consumers hold, read from their own lists: nodes keep growing the other."""
+    client = trial.fleet.client
+    return sum(map(client.llen, client.scan_iter(f"{trial.buffer.items_key}:claimed:*")))
 
 
 def block_writes(server, url):
