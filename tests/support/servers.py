@@ -194,6 +194,8 @@ class MariaDB(Server):
         self._options = [
             "--no-defaults",
             f"--datadir={self.directory / 'data'}",
+            # A starting server deletes every temporary table it finds, other servers' too.
+            f"--tmpdir={self.directory}",
             f"--user={getpass.getuser()}",
             "--innodb-log-file-size=32M",
         ]
