@@ -9,6 +9,8 @@ from tests.support.servers import MariaDB, RedisServer
 os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""
 for name in ("REDIS_URL", "DATABASE_URL", "FLEET_NAMESPACE"):
     os.environ.pop(name, None)
+# Otherwise each of several hundred child processes would compile the project again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture

@@ -13,7 +13,13 @@ from scrapy_fleet.frontier.keys import Keys
 from scrapy_fleet.frontier.snapshot import read_snapshot
 from tests.support.servers import wait_until
 
-QUIET = {"TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False, "LOG_LEVEL": "INFO"}
+QUIET = {
+    "TELNETCONSOLE_ENABLED": False,
+    "REMOTE_CONTROL_ENABLED": False,
+    # Even when turned off, it takes a fifth of a node's start-up to import.
+    "EXTENSIONS": {"scrapy.extensions.remote_control.RemoteControl": None},
+    "LOG_LEVEL": "INFO",
+}
 
 # Follows every link, and yields one unkeyed item a page with a timestamp in it.
 WALKER = """
@@ -72,7 +78,7 @@ class Fleet:
         (package / "__init__.py").touch()
         if source is None:
             lines = ["from scrapy_fleet.settings import *", "DOWNLOAD_DELAY = 0"]
-            values = settings or {}
+            values = {"EXTENSIONS": QUIET["EXTENSIONS"]} | (settings or {})
         else:
             (package / "spiders.py").write_text(textwrap.dedent(source))
             lines = ['SPIDER_MODULES = ["shop.spiders"]', 'ADDONS = {"scrapy_fleet.Addon": 0}']
