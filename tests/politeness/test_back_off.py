@@ -29,9 +29,9 @@ class Outage:
                 return self.answer(left)
         return self._tree(visit)
 
-    def visits(self, site):
-        """Those that began from half a second into the outage until its end."""
-        return [v for v in site.visits if 0.5 <= v.started - self.began < self.seconds]
+    def visits(self, site, after=0.5):
+        """Those that began from `after` seconds into the outage until its end."""
+        return [v for v in site.visits if after <= v.started - self.began < self.seconds]
 
 
 def test_retry_after_pauses_every_node_and_spends_no_retry(serve, three_nodes):
@@ -55,8 +55,11 @@ def test_the_breaker_lets_single_probes_through_until_the_host_recovers(serve, t
     fleet = three_nodes()
     fleet.seed(*(f"{site.url}/0" for site in sites))
     crawl = fleet.wait_finished()
-    for outage, site in zip(outages, sites, strict=True):
-        assert 1 <= len(outage.visits(site)) <= 3
+    # A challenge opens the breaker at once. A run of failures must first add up in Redis.
+    for outage, site, lag in zip(outages, sites, (1, 1, 0.5), strict=True):
+        probes = [visit.started for visit in outage.visits(site, after=lag)]
+        assert 1 <= len(probes) <= 3
+        assert all(later - earlier >= 1 for earlier, later in pairwise(probes))
     assert (crawl.done, crawl.failed) == (900, 0)
 
 
