@@ -126,6 +126,24 @@ def test_the_next_command_recovers_after_everything_was_killed(start_user, serve
     wait_until(lambda: is_gone(current))
 
 
+def test_a_command_replaces_a_server_that_dies_while_it_waits_for_an_answer(start_user):
+    first = start_user()
+    url = first.stdout.readline().strip()
+    redis.Redis.from_url(url).set("kept", 1)
+    server = server_of(url)
+    server.suspend()  # Like a dying server, it holds its lock and does not answer.
+    try:
+        server.parent().kill()
+        first.kill()
+        second = start_user()
+        wait_until(psutil.Process(second.pid).net_connections, what="the command's first PING")
+    finally:
+        server.kill()
+    url = second.stdout.readline().strip()
+    assert url, "the command gave up"
+    assert redis.Redis.from_url(url).get("kept") == b"1"
+
+
 def test_damaged_data_is_reported_with_the_log(folder):
     with private_redis(folder):
         pass

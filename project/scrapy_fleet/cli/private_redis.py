@@ -49,9 +49,11 @@ def private_redis(folder: Path) -> Iterator[str]:
         try:
             with _gate(folder):
                 fcntl.flock(membership, fcntl.LOCK_SH)
-                if not _is_held(folder / "server.lock"):
+                if not _comes_up(folder):
                     keeper = _start(folder)
-                url = _wait_until_ready(folder)
+                    if not _comes_up(folder):
+                        raise _did_not_start(folder)
+                url = (folder / "url").read_text()
             yield url
         finally:
             with _gate(folder):
@@ -125,11 +127,14 @@ def _send(folder: Path, command: str) -> None:
         client.execute_command(command)
 
 
-def _wait_until_ready(folder: Path) -> str:
+def _comes_up(folder: Path) -> bool:
+    """Wait until the server answers or is gone: a killed one holds its lock while it dies."""
     from redis import BusyLoadingError, RedisError
 
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while _is_held(folder / "server.lock") and time.monotonic() < deadline:
+    while _is_held(folder / "server.lock"):
+        if time.monotonic() > deadline:
+            raise _did_not_start(folder)
         try:
             _send(folder, "PING")
         except BusyLoadingError:  # A large crawl takes as long to load as it takes.
@@ -137,11 +142,15 @@ def _wait_until_ready(folder: Path) -> str:
         except RedisError:
             pass
         else:
-            return (folder / "url").read_text()
+            return True
         time.sleep(0.02)
+    return False
+
+
+def _did_not_start(folder: Path) -> FleetError:
     log = folder / "redis.log"
     last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-    raise FleetError(f"the private Redis did not start; {log} ends with: {last_line}")
+    return FleetError(f"the private Redis did not start; {log} ends with: {last_line}")
 
 
 def _stop(folder: Path) -> None:
