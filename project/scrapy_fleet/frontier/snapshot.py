@@ -40,11 +40,9 @@ class Snapshot:
     failed_causes: dict[str, int]
     items: int  # pushed in this run
     admitted: int  # pages queued in this run, seeds included
-    seeds_queued: int
     stale_seeds: int  # seeds that the filter knew, since the last URL that it did not
     repeats: int  # requests that the filter refused
     over_cap: int  # requests that a page cap refused
-    memo_bytes: int
     policy: dict[str, Any]  # see Policy.for_join
     filter: dict[str, Any]
     nodes: list[dict[str, Any]]  # as in crawler:stats, with name and heartbeat_age
@@ -101,11 +99,9 @@ def read_snapshot(client: Redis, keys: Keys, hosts: int = 10) -> Snapshot:
         failed_causes=_counts(reply["causes"]),
         items=count("items"),
         admitted=count("admitted"),
-        seeds_queued=count("seeds_queued"),
         stale_seeds=count("stale_seeds"),
         repeats=count("repeats"),
         over_cap=count("over_cap"),
-        memo_bytes=count("memo_bytes"),
         policy=policy,
         filter=_describe_filter(stored),
         nodes=sorted(

@@ -47,7 +47,6 @@ do
     if not seen.add(digest) then state.stale_seeds = state.stale_seeds + 1 end
     count_page(host, entry)
     health.note_seed(host)
-    state.seeds_queued = state.seeds_queued + 1
     queues.push_seed(host, queues.stamp(entry))
   end
 

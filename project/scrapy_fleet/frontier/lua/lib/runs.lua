@@ -2,7 +2,7 @@
 
 local RUN_COUNTERS = {
   'front', 'parked', 'hungry', 'leased', 'admitted', 'done', 'items', 'repeats', 'over_cap',
-  'seeds_taken', 'seeds_queued', 'seen', 'layer_fill', 'segments', 'filter_losses', 'fact_version',
+  'seeds_taken', 'seen', 'layer_fill', 'segments', 'filter_losses', 'fact_version',
   'dry_since', 'next_turn', 'pass', 'resumed', 'full_at', 'stale_seeds',
 }
 
