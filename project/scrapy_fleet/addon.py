@@ -15,7 +15,7 @@ from scrapy_redis.pipelines import RedisPipeline
 from fleet_consumer.errors import FleetError
 from fleet_consumer.redis_link import RedisAddress
 from scrapy_fleet.node.adapt import disarm_redis_spider, is_trial, note_arguments
-from scrapy_fleet.node.config import is_set, path_of
+from scrapy_fleet.node.config import is_set, items_serializer, path_of
 from scrapy_fleet.node.feeds import separate_feeds
 
 if TYPE_CHECKING:
@@ -86,6 +86,7 @@ class Addon:
         note_arguments(self._crawler)
         try:
             _check_engine(settings)
+            items_serializer(settings)  # From the pipeline, a wrong one would end in a traceback.
         except FleetError as error:
             raise SystemExit(f"scrapy-fleet: {error}") from None
         _replace(settings, "SCHEDULER", SCHEDULER)

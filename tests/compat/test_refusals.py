@@ -33,6 +33,7 @@ def set_up_node(settings):
     [
         ("SCHEDULER=shop.Scheduler", "SCHEDULER is shop.Scheduler, and the fleet needs its own"),
         ("SCHEDULER_QUEUE_CLASS=shop.Queue", "SCHEDULER_QUEUE_CLASS is shop.Queue"),
+        ("REDIS_ITEMS_SERIALIZER=json.dumbs", "REDIS_ITEMS_SERIALIZER cannot be imported"),
     ],
 )
 def test_a_refused_node_exits_1_and_takes_no_seed(tmp_path, redis_url, shop, setting, line):
@@ -51,6 +52,7 @@ def test_a_refused_node_exits_1_and_takes_no_seed(tmp_path, redis_url, shop, set
     [
         ("DUPEFILTER_CLASS", OwnFilter, "DUPEFILTER_CLASS is .*OwnFilter, which has its own"),
         ("DUPEFILTER_CLASS", "shop.missing.Filter", "DUPEFILTER_CLASS cannot be imported"),
+        ("DUPEFILTER_CLASS", "math.pi", "DUPEFILTER_CLASS is math.pi, which is not a class"),
         ("SCHEDULER_SERIALIZER", "no_such_module", "SCHEDULER_SERIALIZER cannot be imported"),
         ("SCHEDULER_SERIALIZER", "math", "SCHEDULER_SERIALIZER is math, which lacks loads"),
         ("SCHEDULER_QUEUE_KEY", "%(job)s:requests", "may hold only"),

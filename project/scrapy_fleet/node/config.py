@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from scrapy.settings import SETTINGS_PRIORITIES
+from scrapy.utils.misc import load_object
 from scrapy_redis import defaults
 
 from fleet_consumer.errors import FleetError
@@ -39,6 +40,22 @@ def path_of(component: Any) -> str:
     if isinstance(component, str):
         return component
     return f"{component.__module__}.{component.__qualname__}"
+
+
+def imported(settings: BaseSettings, name: str) -> Any:
+    """The class or function that a setting names."""
+    try:
+        found = load_object(settings[name])
+    except (ImportError, NameError, TypeError, ValueError) as error:
+        raise FleetError(f"{name} cannot be imported: {error}") from None
+    if not callable(found):
+        raise FleetError(f"{name} is {settings[name]}, which is not a class or a function")
+    return found
+
+
+def items_serializer(settings: BaseSettings) -> Any:
+    name = "REDIS_ITEMS_SERIALIZER"
+    return imported(settings, name) if settings.get(name) else None
 
 
 def number(

@@ -10,14 +10,14 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
-from scrapy.utils.misc import build_from_crawler, load_object
+from scrapy.utils.misc import build_from_crawler
 from scrapy.utils.request import RequestFingerprinter
 from scrapy_redis.dupefilter import RFPDupeFilter as RedisDupeFilter
 from w3lib.url import canonicalize_url
 
 from fleet_consumer.errors import FleetError
 from scrapy_fleet.frontier.entry import digest
-from scrapy_fleet.node.config import path_of
+from scrapy_fleet.node.config import imported, path_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -87,10 +87,7 @@ class Fingerprints:
 
 
 def _own_filter(crawler: Crawler, path: str) -> Any:
-    try:
-        kind = load_object(crawler.settings["DUPEFILTER_CLASS"])
-    except (ImportError, NameError, ValueError) as error:
-        raise FleetError(f"DUPEFILTER_CLASS cannot be imported: {error}") from None
+    kind = imported(crawler.settings, "DUPEFILTER_CLASS")
     for base in RedisDupeFilter, RFPDupeFilter:
         if issubclass(kind, base) and kind.request_seen is base.request_seen:
             if hasattr(kind, "from_spider"):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Self
 
 from itemadapter import ItemAdapter
-from scrapy.utils.misc import load_object
 
 from scrapy_fleet.node.api import node_of
+from scrapy_fleet.node.config import items_serializer
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -16,8 +16,7 @@ if TYPE_CHECKING:
 class ItemPipeline:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        serializer = crawler.settings.get("REDIS_ITEMS_SERIALIZER")
-        self._serialize = load_object(serializer) if serializer else None
+        self._serialize = items_serializer(crawler.settings)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
