@@ -1,12 +1,15 @@
 """A small shop with one of everything that spiders meet, and helpers to compare crawls of it."""
 
 import gzip
+import io
 import json
 import os
 import re
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
+
+from PIL import Image
 
 from scrapy_fleet.frontier.control import Control
 from scrapy_fleet.frontier.keys import Keys
@@ -70,6 +73,10 @@ def serve_shop(visit):
             return Reply("sorry", 500)
         case ["file", name]:
             return Reply(name.encode() * 100, headers={"Content-Type": "application/pdf"})
+        case ["photo", n]:
+            photo = io.BytesIO()
+            Image.new("RGB", (40, 30), (int(n) * 30, 0, 0)).save(photo, "PNG")
+            return Reply(photo.getvalue(), headers={"Content-Type": "image/png"})
     return None
 
 

@@ -29,6 +29,7 @@ def test_a_program_with_its_own_reactor_is_a_node(tmp_path, redis_url, shop):
     [
         ["scrapy", "shell", "--spider=titles", "-c", "response.text"],
         ["scrapy", "fetch", "--spider=titles"],
+        ["scrapy", "view", "--spider=titles"],
         ["scrapy", "parse", "--spider=titles", "--pipelines", "--nocolour"],
         ["from_ide", "parse", "--spider=titles", "--nocolour"],
     ],
@@ -40,6 +41,8 @@ def test_trying_a_spider_out_leaves_redis_alone(tmp_path, redis_url, shop, comma
             "import sys\nfrom scrapy.cmdline import execute\n"
             "arguments, sys.argv[1:] = sys.argv[1:], []\nexecute(['scrapy', *arguments])\n"
         )
+        # `view` then prints the page. A colon would end the command.
+        fleet.env["BROWSER"] = "sh -c 'cat ${0#file?//}' %s"
         fleet.client.lpush("titles:start_urls", f"{shop.url}/")
         trial = fleet.spawn(*command, f"{shop.url}/shelf/1")
         trial.finish()

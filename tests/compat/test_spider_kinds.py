@@ -34,6 +34,7 @@ ITEM_COUNTS = {
     "fingerprinter": PAGES,
     "dupefilter": PAGES,
     "files": 8,
+    "images": 8,
     "middlewares": 11,
     "signals": 6,
     "legacy": 6,
@@ -78,9 +79,10 @@ def test_both_nodes_share_the_work_and_each_has_its_feed(crawls, name):
     assert second
 
 
-def test_the_files_pipeline_stores_the_same_files(crawls):
+@pytest.mark.parametrize("store", ["files", "images"])
+def test_a_media_pipeline_stores_the_same_files(crawls, store):
     plain, fleet = (
-        {path.name: path.read_bytes() for path in run.directory.glob("files/full/*")}
+        {path.name: path.read_bytes() for path in run.directory.glob(f"{store}/full/*")}
         for run in (crawls.plain, crawls.fleet)
     )
     assert len(plain) == 8

@@ -4,12 +4,13 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from scrapy_fleet.demo import PRODUCTS
+from tests.support.site import Site, tree
 
 REPOSITORY = Path(__file__).parents[2]
 PACKAGES = (REPOSITORY / "project/scrapy_fleet", REPOSITORY / "consumer/fleet_consumer")
 
 
-def test_the_wheel_holds_every_file_and_runs_the_demo(folder):
+def test_the_wheel_holds_every_file_and_runs_the_demo_and_a_crawl(folder):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder.path]
     subprocess.run(build, cwd=REPOSITORY, check=True, timeout=120)
     installed = folder.path / "installed"
@@ -31,3 +32,7 @@ def test_the_wheel_holds_every_file_and_runs_the_demo(folder):
     assert "Finished run 1 of product_spider" in output and "availability" in output
     prices = sorted((row["sku"], row["price"]) for row in folder.rows("product_spider"))
     assert prices == sorted((product.sku, str(product.price)) for product in PRODUCTS)
+
+    with Site(tree(5)) as site:
+        folder.fleet("crawl", site.url + "/0", "--nodes", 1, "-s", "DOWNLOAD_DELAY=0", **env)
+    assert sorted(row["url"] for row in folder.rows()) == [f"{site.url}/{n}" for n in range(5)]

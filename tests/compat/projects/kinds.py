@@ -227,6 +227,17 @@ class Files(scrapy.Spider):
         yield {"file_urls": [f"{SHOP}/file/{response.url[-1]}.pdf"]}
 
 
+class Images(Files):
+    name = "images"
+    custom_settings = {
+        "ITEM_PIPELINES": {"scrapy.pipelines.images.ImagesPipeline": 1},
+        "IMAGES_STORE": "images",
+    }
+
+    def parse(self, response):
+        yield {"image_urls": [f"{SHOP}/photo/{response.url[-1]}"]}
+
+
 class Mark:
     def process_request(self, request):
         if request.url.endswith("/ignored"):
