@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -11,6 +12,11 @@ for name in ("REDIS_URL", "DATABASE_URL", "FLEET_NAMESPACE"):
     os.environ.pop(name, None)
 # Otherwise each of several hundred child processes would compile the project again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_configure():
+    # A script's `&` makes a process ignore Ctrl-C, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
